@@ -1,0 +1,38 @@
+"""Deep reinforcement learning on JAX. Names are imported on first use, so `tandem --help` needs no JAX."""
+
+import importlib
+from typing import Any
+
+_MODULES = {
+    "tandem.api.policy": ["Policy", "load"],
+    "tandem.api.recipe": ["with_settings"],
+    "tandem.api.train": ["Run", "train"],
+    "tandem.errors": ["RunError", "UsageError"],
+    "tandem.learn.algorithm": ["Algorithm", "Context", "Exploration", "Group", "Loss", "Stage", "Target"],
+    "tandem.settings.actor_critic": ["DDPG", "MPO", "SAC"],
+    "tandem.settings.common": ["OffPolicy", "OnPolicy", "TeamSettings"],
+    "tandem.settings.objectives": ["QValueObjective", "RewardObjective"],
+    "tandem.settings.schema": ["setting"],
+    "tandem.spaces.spec": ["Spec"],
+    "tandem.types": ["Batch", "TimeStep"],
+    # Each of these arrives with its module.
+    "tandem.api.agent": ["Agent"],
+    "tandem.api.check": ["check"],
+    "tandem.api.sweep": ["sweep"],
+    "tandem.envs.compiled": ["JaxEnv"],
+    "tandem.report.pareto": ["pareto"],
+    "tandem.report.plot": ["plot"],
+    "tandem.settings.teams": ["MADDPG", "PPO", "QLearning"],
+}
+_HOME = {name: module for module, names in _MODULES.items() for name in names}
+__all__ = sorted(_HOME)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOME:
+        raise AttributeError(f"module 'tandem' has no attribute '{name}'")
+    return getattr(importlib.import_module(_HOME[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

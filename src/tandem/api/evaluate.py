@@ -1,0 +1,59 @@
+"""Scoring a policy on fresh episodes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from os import PathLike
+from typing import Any
+
+from tandem.api.policy import open_policy
+from tandem.envs.simulator import Envs
+from tandem.envs.source import EnvSource
+from tandem.errors import UsageError
+from tandem.run.actor import Actor, Weights
+from tandem.run.evaluation import Evaluator, summarize
+from tandem.run.seeds import Stream
+from tandem.settings.common import Settings
+from tandem.settings.objectives import RewardObjective
+from tandem.settings.storage import not_stored
+
+
+def score(
+    actor: Actor,
+    weights: Weights,
+    source: EnvSource,
+    episodes: int,
+    seed: int,
+    watch: Callable[[Envs], None] | None = None,
+) -> dict[str, Any]:
+    """Play episodes that neither training nor its evaluations have seen."""
+    if isinstance(episodes, bool) or not isinstance(episodes, int) or episodes < 1:
+        raise UsageError(f"'episodes' must be a whole number, 1 or more, not {episodes!r}.")
+    played = Evaluator(actor, source).play(
+        weights, episodes, Settings.decode("seed", seed), Stream.FRESH_EPISODES, watch
+    )
+    return summarize(played, actor.interface.rewards.names)
+
+
+def open_for_evaluation(
+    dir: str | PathLike[str], checkpoint: str | int = "final", env: Any = None, algorithm: Any = None
+) -> tuple[Actor, Weights, EnvSource]:
+    """A saved policy, and the environment that it was trained on unless `env` is another."""
+    actor, weights, description = open_policy(dir, checkpoint, algorithm)
+    if env is None and (description["env"] is None or not_stored(actor.settings.env_kwargs)):
+        raise UsageError(
+            f"This run's environment was made from Python objects ({description['env_label']}), which a run does "
+            "not store. Name it with --env, e.g. --env plant.py:make_env."
+        )
+    missing = [o.name for o in actor.settings.objectives if isinstance(o, RewardObjective) and not_stored(o)]
+    if missing:
+        raise UsageError(
+            f"The objectives {missing} are your own code, which a run does not store. Pass them again with "
+            "--algorithm file.py:config, where config is e.g. tandem.MPO(objectives=[...])."
+        )
+    same = env is None or EnvSource(env).name == description["env"]
+    return (
+        actor,
+        weights,
+        EnvSource(description["env"] if env is None else env, actor.settings.env_kwargs if same else None),
+    )

@@ -1,0 +1,308 @@
+"""The one learner. An update is `prepare`, then a plan of steps, then the targets' move.
+
+Within a step every gradient is taken before any is applied. All methods are pure.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from tandem.errors import UsageError, nearest
+from tandem.learn.algorithm import (
+    Algorithm,
+    Context,
+    Gradients,
+    LiveSettings,
+    LossOutput,
+    Models,
+    Stage,
+    run_if,
+)
+from tandem.learn.optimizers import optimizer_of
+from tandem.learn.parameters import Blueprint
+from tandem.settings.common import Settings
+from tandem.types import Array, Batch, Key, Metrics, Tree
+
+Parameters = dict[str, dict[str, Array]]
+Totals = dict[str, Array]  # each metric's sum and count, [2], since not every update has every metric
+
+
+class Conditions(NamedTuple):
+    """The state that no gradient trains, but that models depend on. It travels with the weights."""
+
+    moments: Tree  # of observations
+    return_peaks: Tree  # the largest discounted return so far: "reward", and "teams" for agents' own
+    live: dict[str, Array]
+    steps: Array
+
+
+class LearnerState(NamedTuple):
+    parameters: Parameters
+    targets: Parameters
+    optimizers: dict[str, optax.OptState]
+    conditions: Conditions
+    updates: Array
+    key: Key
+
+
+class Outcome(NamedTuple):
+    """What the losses reported."""
+
+    totals: Totals
+    priority: Array | None  # [B]
+
+
+# Returns are scaled so that the largest seen is this. A categorical critic's atoms reach a little further.
+RETURN_RANGE = 5.0
+
+
+def return_scale(peak: Array) -> Array:
+    return jnp.where(peak > 0, peak / RETURN_RANGE, 1)
+
+
+def add_totals(*parts: Totals) -> Totals:
+    names = sorted({name for part in parts for name in part})
+    return {
+        name: functools.reduce(operator.add, [part[name] for part in parts if name in part]) for name in names
+    }
+
+
+def _as_totals(metrics: Mapping[str, Any], source: str) -> Totals:
+    for name, value in metrics.items():
+        if jnp.ndim(value):
+            raise UsageError(
+                f"{source} gave the metric '{name}' with shape {jnp.shape(value)}: make it a scalar."
+            )
+    return {name: jnp.stack([jnp.asarray(value, jnp.float32), 1]) for name, value in metrics.items()}
+
+
+class Learner:
+    def __init__(self, algorithm: Algorithm, settings: Settings) -> None:
+        self.algorithm, self.settings = algorithm, settings
+        self.plan = tuple(algorithm.plan) or (Stage(tuple(algorithm.losses)),)
+        self.blueprints = {name: Blueprint(group.model) for name, group in algorithm.groups.items()}
+        self._check_names()
+
+    def initial_parameters(self) -> Parameters:
+        models: Models = {name: group.model for name, group in self.algorithm.groups.items()}
+        if self.algorithm.after_setup:
+            models = self.algorithm.after_setup(models)
+        return {name: blueprint.parameters(models[name]) for name, blueprint in self.blueprints.items()}
+
+    def init(self, parameters: Parameters, conditions: Conditions, key: Key) -> LearnerState:
+        context, groups = self.context(conditions, key), self.algorithm.groups
+        targets = {name: parameters[name] for name, group in groups.items() if group.target}
+        optimizers = {
+            name: optimizer_of(name, group, context).init(parameters[name]) for name, group in groups.items()
+        }
+        return LearnerState(parameters, targets, optimizers, conditions, jnp.zeros((), jnp.int32), key)
+
+    def models(self, parameters: Parameters) -> Models:
+        return {name: self.blueprints[name].model(values) for name, values in parameters.items()}
+
+    def context(self, conditions: Conditions, key: Key, training: bool = True) -> Context:
+        horizon = self.settings.schedule_steps or self.settings.steps
+        steps = jnp.minimum(conditions.steps, horizon)
+        settings = LiveSettings(self.settings, conditions.live)
+        return Context(
+            settings, key, training, steps / horizon, steps, return_scale(conditions.return_peaks["reward"])
+        )
+
+    def update(self, state: LearnerState, batch: Batch) -> tuple[LearnerState, Outcome]:
+        prepared = self.prepare(state, batch)
+        outcomes = []
+        for index, stage in enumerate(self.plan):
+            state, outcome = self._run_stage(state, batch, prepared, stage, index)
+            outcomes.append(outcome)
+        priority = next((outcome.priority for outcome in outcomes if outcome.priority is not None), None)
+        return self.finish(state), Outcome(add_totals(*(outcome.totals for outcome in outcomes)), priority)
+
+    def prepare(self, state: LearnerState, batch: Batch) -> Tree:
+        if self.algorithm.prepare is None:
+            return None
+        prepared = self.algorithm.prepare(
+            self.models(state.parameters), batch, self._update_context(state, 0)
+        )
+        return jax.lax.stop_gradient(prepared)
+
+    def compute_gradients(
+        self, state: LearnerState, batch: Batch, prepared: Tree, losses: Sequence[str], step: Array | int = 0
+    ) -> tuple[Gradients, Outcome]:
+        """The summed gradients of `losses`, for the groups that they train. `step` varies their keys."""
+        context = dataclasses.replace(self._update_context(state, 1 + step), prepared=prepared)
+        gradients: Gradients = {}
+        totals, priorities = [], []
+        for index, name in enumerate(losses):
+            due = _all(context.due[group] for group in self.algorithm.losses[name].groups)
+            own = dataclasses.replace(context, key=jax.random.fold_in(context.key, index))
+            part, reported, priority = run_if(
+                due, functools.partial(self._differentiate, name, state, batch, own)
+            )
+            for group, values in part.items():
+                gradients[group] = (
+                    jax.tree.map(jnp.add, gradients[group], values) if group in gradients else values
+                )
+            totals.append(reported)
+            priorities += [] if priority is None else [priority]
+        if self.algorithm.on_gradients:
+            gradients, metrics = self.algorithm.on_gradients(gradients, context)
+            totals.append(_as_totals(metrics, "on_gradients"))
+        priority = functools.reduce(jnp.add, priorities) if priorities else None
+        return gradients, Outcome(add_totals(*totals), priority)
+
+    def apply_gradients(self, state: LearnerState, gradients: Gradients) -> LearnerState:
+        """Step each group that has a gradient and is due. The others keep their optimiser's state."""
+        context = self._update_context(state, 0)
+        parameters, optimizers = dict(state.parameters), dict(state.optimizers)
+        for name in gradients:
+            step = functools.partial(self._step_group, name, gradients[name], context)
+            parameters[name], optimizers[name] = _change_if(
+                context.due[name], step, (parameters[name], optimizers[name])
+            )
+        return state._replace(parameters=parameters, optimizers=optimizers)
+
+    def finish(self, state: LearnerState) -> LearnerState:
+        """End an update: count it, and move the targets that are due."""
+        targets = {}
+        for name, old in state.targets.items():
+            rule = self.algorithm.groups[name].target
+            assert rule is not None
+            tau = state.conditions.live["tau"] if rule.tau is None else rule.tau
+            every = rule.every or getattr(self.settings, "target_every", 1)
+            move = functools.partial(optax.incremental_update, state.parameters[name], step_size=tau)
+            targets[name] = _change_if(_is_due(state.updates, every), move, old)
+        return state._replace(targets=targets, updates=state.updates + 1)
+
+    def _update_context(self, state: LearnerState, stream: Array | int) -> Context:
+        key = jax.random.fold_in(jax.random.fold_in(state.key, state.updates), stream)
+        due = {name: _is_due(state.updates, group.every) for name, group in self.algorithm.groups.items()}
+        return dataclasses.replace(
+            self.context(state.conditions, key), targets=self.models(state.targets), due=due
+        )
+
+    def _differentiate(
+        self, name: str, state: LearnerState, batch: Batch, context: Context
+    ) -> tuple[Gradients, Totals, Array | None]:
+        loss = self.algorithm.losses[name]
+
+        def evaluate(trained: Parameters) -> tuple[Array, LossOutput]:
+            result = loss.fn(self.models(state.parameters | trained), batch, context)
+            output = LossOutput(*result) if isinstance(result, tuple) else LossOutput(result)
+            if jnp.ndim(output.value):
+                shape = jnp.shape(output.value)
+                raise UsageError(
+                    f"The loss '{name}' has shape {shape}: make it a scalar, with `batch.mean` say."
+                )
+            return output.value, output
+
+        trained = {group: state.parameters[group] for group in loss.groups}
+        if not self.settings.jit and not isinstance(state.updates, jax.core.Tracer):
+            evaluate(trained)  # a breakpoint sees plain arrays in this call, and tracers in the next
+        gradients, output = jax.grad(evaluate, has_aux=True)(trained)
+        metrics: Metrics = {f"loss/{name}": output.value, **output.metrics}
+        return gradients, _as_totals(metrics, f"The loss '{name}'"), output.priority
+
+    def _step_group(self, name: str, gradient: Tree, context: Context, current: Tree) -> Tree:
+        group, blueprint = self.algorithm.groups[name], self.blueprints[name]
+        parameters, optimizer_state = current
+        change, optimizer_state = optimizer_of(name, group, context).update(
+            gradient, optimizer_state, parameters
+        )
+        parameters = optax.apply_updates(parameters, change)
+        if group.project:
+            parameters = blueprint.parameters(group.project(blueprint.model(parameters)))
+        return parameters, optimizer_state
+
+    def _run_stage(
+        self, state: LearnerState, batch: Batch, prepared: Tree, stage: Stage, index: int
+    ) -> tuple[LearnerState, Outcome]:
+        earlier = sum(other.epochs * other.minibatches for other in self.plan[:index])
+
+        def step(state: LearnerState, inputs: tuple[Any, Array | None]) -> tuple[LearnerState, Outcome]:
+            number, chosen = inputs
+            rows = (
+                (batch, prepared)
+                if chosen is None
+                else take_units((batch, prepared), chosen, units_of(batch))
+            )
+            gradients, outcome = self.compute_gradients(state, *rows, stage.losses, earlier + number)
+            return self.apply_gradients(state, gradients), outcome
+
+        count = stage.epochs * stage.minibatches
+        if count == 1:
+            return step(state, (0, None))
+        chosen = None
+        if stage.minibatches > 1:
+            chosen = _shuffled(self._update_context(state, 2**30 + index).key, units_of(batch), stage)
+        state, outcomes = jax.lax.scan(step, state, (jnp.arange(count), chosen))
+        whole = outcomes.priority is not None and chosen is None
+        totals = {name: values.sum(0) for name, values in outcomes.totals.items()}
+        return state, Outcome(totals, outcomes.priority[0] if whole else None)  # type: ignore[index]
+
+    def _check_names(self) -> None:
+        algorithm = self.algorithm
+        uses: list[tuple[str, Any, Mapping[str, Any], str]] = [
+            *(
+                (f"The loss '{name}'", loss.groups, algorithm.groups, "group")
+                for name, loss in algorithm.losses.items()
+            ),
+            *(("The plan", stage.losses, algorithm.losses, "loss") for stage in self.plan),
+            ("`acts_with`", algorithm.acts_with, algorithm.groups, "group"),
+            ("The setting 'groups'", self.settings.groups or (), algorithm.groups, "group"),
+        ]
+        for user, names, known, kind in uses:
+            for name in names:
+                if name not in known:
+                    raise UsageError(
+                        f"{user} names the {kind} '{name}', but there are only {list(known)}.{nearest(name, known)}"
+                    )
+        for name in self.settings.groups or ():
+            if algorithm.groups[name].optimizer is not None:
+                raise UsageError(f"The group '{name}' has an optimiser of its own: leave it out of 'groups'.")
+
+
+def units_of(batch: Batch) -> int:
+    """How many pieces a batch can be cut into: its sequences, or else its rows."""
+    return len(batch.weight if batch.history is None else batch.history.next_index)
+
+
+def take_units(tree: Tree, chosen: Array, units: int) -> Tree:
+    """The `chosen` sequences or rows of a batch, and of what was prepared from it."""
+
+    def take(leaf: Array) -> Array:
+        each = len(leaf) // units
+        return leaf.reshape(units, each, *leaf.shape[1:])[chosen].reshape(len(chosen) * each, *leaf.shape[1:])
+
+    return jax.tree.map(take, tree)
+
+
+def _shuffled(key: Key, units: int, stage: Stage) -> Array:
+    """Which units each step sees: [epochs × minibatches, units / minibatches]."""
+    if units % stage.minibatches:
+        raise UsageError(
+            f"A batch of {units} rows (or, with memory, sequences: one for each copy of the environment) "
+            f"cannot be cut into {stage.minibatches} equal minibatches. Choose a number that divides it."
+        )
+    orders = jax.vmap(lambda key: jax.random.permutation(key, units))(jax.random.split(key, stage.epochs))
+    return orders.reshape(stage.epochs * stage.minibatches, -1)
+
+
+def _is_due(updates: Array, every: int) -> Any:
+    return True if every == 1 else (updates + 1) % every == 0
+
+
+def _all(conditions: Any) -> Any:
+    traced = [condition for condition in conditions if condition is not True]
+    return functools.reduce(jnp.logical_and, traced) if traced else True
+
+
+def _change_if(condition: Any, change: Any, value: Tree) -> Tree:
+    return change(value) if condition is True else jax.lax.cond(condition, change, lambda same: same, value)

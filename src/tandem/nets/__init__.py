@@ -1,0 +1,1 @@
+"""Equinox networks. Every one takes any leading axes, so none needs `vmap`."""

@@ -1,0 +1,113 @@
+"""From an encoded observation, nested as its space is, to one vector of features."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+
+from tandem.errors import UsageError
+from tandem.nets.layers import LayerNorm, Linear, split, uniform_weights
+from tandem.spaces.observations import Feature, flatten
+from tandem.spaces.spec import Spec
+from tandem.types import Array, Key, Tree
+
+_IMAGE_FEATURES = 64
+
+
+class ImageEncoder(eqx.Module):
+    """Strided convolutions down to at most 6 × 6, then a bounded projection.
+
+    The projection is that of Yarats et al. 2021, Improving Sample Efficiency in Model-Free RL from Images.
+    """
+
+    patches: Linear
+    kernels: list[Array]
+    biases: list[Array]
+    projection: Linear
+    norm: LayerNorm
+
+    def __init__(self, shape: tuple[int, ...], key: Key) -> None:
+        height, width, channels = -(-shape[0] // 4), -(-shape[1] // 4), 16
+        patch_key, projection_key, key = split(key, 3)
+        self.patches = Linear(16 * shape[2], channels, patch_key, gain=math.sqrt(6))
+        self.kernels, self.biases = [], []
+        while max(height, width) > 6:
+            kernel_key, key = split(key)
+            kernel = uniform_weights(kernel_key, (3, 3, channels, 32), 9 * channels, gain=math.sqrt(6))
+            self.kernels.append(jax.device_put(kernel))
+            self.biases.append(jnp.zeros(32))
+            height, width, channels = -(-height // 2), -(-width // 2), 32
+        self.projection = Linear(height * width * channels, _IMAGE_FEATURES, projection_key)
+        self.norm = LayerNorm(_IMAGE_FEATURES)
+
+    def __call__(self, image: Array) -> Array:
+        x = image.reshape(-1, *image.shape[-3:])
+        _, height, width, channels = x.shape
+        if height % 4 or width % 4:
+            x = jnp.pad(x, ((0, 0), (0, -height % 4), (0, -width % 4), (0, 0)))
+        # The first convolution, 4 × 4 with stride 4, is much faster as a plain matrix product.
+        rows, columns = x.shape[1] // 4, x.shape[2] // 4
+        x = (
+            x.reshape(-1, rows, 4, columns, 4 * channels)
+            .swapaxes(2, 3)
+            .reshape(-1, rows, columns, 16 * channels)
+        )
+        x = jax.nn.relu(self.patches(x))
+        for kernel, bias in zip(self.kernels, self.biases, strict=True):
+            x = jax.lax.conv_general_dilated(
+                x, kernel, (2, 2), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC")
+            )
+            x = jax.nn.relu(x + bias)
+        features = jnp.tanh(self.norm(self.projection(x.reshape(-1, math.prod(x.shape[1:])))))
+        return features.reshape(*image.shape[:-3], _IMAGE_FEATURES)
+
+
+class Encoder(eqx.Module):
+    """Convolutions for each image, joined to every other array as it is."""
+
+    images: list[ImageEncoder | None]
+    features: tuple[Feature, ...] = eqx.field(static=True)
+    size: int = eqx.field(static=True)
+
+    def __init__(self, spec: Spec[Any], key: Key) -> None:
+        self.features = tuple(jax.tree.leaves(spec.features))
+        keys = split(key, len(self.features))
+        self.images = [
+            ImageEncoder(f.shape, k) if f.image else None for f, k in zip(self.features, keys, strict=True)
+        ]
+        self.size = sum(_IMAGE_FEATURES if feature.image else feature.size for feature in self.features)
+
+    def __call__(self, observation: Tree) -> Array:
+        parts = zip(jax.tree.leaves(observation), self.features, self.images, strict=True)
+        return jnp.concatenate(
+            [image(x) if image else flatten(x, feature) for x, feature, image in parts], -1
+        )
+
+
+class UserEncoder(eqx.Module):
+    """The user's network, which maps one observation to one vector, over any leading axes."""
+
+    network: Callable[[Tree], Array]
+    rank: int = eqx.field(static=True)
+    size: int = eqx.field(static=True)
+
+    def __init__(self, spec: Spec[Any], key: Key) -> None:
+        self.network = spec.settings.encoder(spec, key)
+        example = jax.tree.map(
+            lambda feature: jax.ShapeDtypeStruct(feature.shape, jnp.float32), spec.features
+        )
+        output = jax.eval_shape(lambda observation: self.network(observation), example)
+        if len(getattr(output, "shape", ())) != 1:
+            raise UsageError(f"'encoder' must map one observation to one vector, but it gave {output}.")
+        self.rank, self.size = jax.tree.leaves(example)[0].ndim, output.shape[0]
+
+    def __call__(self, observation: Tree) -> Array:
+        first = jax.tree.leaves(observation)[0]
+        leading = first.shape[: first.ndim - self.rank]
+        rows = jax.tree.map(lambda x: x.reshape(-1, *x.shape[len(leading) :]), observation)
+        return jax.vmap(lambda row: self.network(row))(rows).reshape(*leading, self.size)

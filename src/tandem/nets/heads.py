@@ -1,0 +1,101 @@
+"""Networks on top of a torso's features: policies, and critics of actions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+
+from tandem.nets.layers import MLP, split
+from tandem.ops.distributions import Categorical, Gaussian
+from tandem.spaces.spec import Spec
+from tandem.types import Array, Key
+
+# Policies start out nearly the same in every state.
+POLICY_GAIN = 0.01
+
+
+class GaussianHead(eqx.Module):
+    """A diagonal Gaussian whose σ starts at `initial` and stays within `bounds`, if there are any."""
+
+    network: MLP
+    initial: float = eqx.field(static=True)
+    bounds: tuple[float, float] | None = eqx.field(static=True)
+
+    def __init__(
+        self,
+        inputs: int,
+        spec: Spec[Any],
+        key: Key,
+        initial: float = 0.7,
+        bounds: tuple[float, float] | None = None,
+    ) -> None:
+        self.network = MLP(inputs, 2 * spec.action_size, spec.settings, key, gain=POLICY_GAIN)
+        self.initial, self.bounds = initial, bounds
+
+    def __call__(self, features: Array, mask: None = None) -> Gaussian:
+        mean, raw = jnp.split(self.network(features), 2, -1)
+        if self.bounds is None:
+            return Gaussian(mean, self.initial * jax.nn.softplus(raw) / math.log(2) + 1e-6)
+        low, high, start = math.log(self.bounds[0]), math.log(self.bounds[1]), math.log(self.initial)
+        offset = math.log((start - low) / (high - start))
+        return Gaussian(mean, jnp.exp(low + (high - low) * jax.nn.sigmoid(raw + offset)))
+
+
+class CategoricalHead(eqx.Module):
+    network: MLP
+
+    def __init__(self, inputs: int, spec: Spec[Any], key: Key) -> None:
+        self.network = MLP(inputs, spec.action_size, spec.settings, key, gain=POLICY_GAIN)
+
+    def __call__(self, features: Array, mask: Array | None = None) -> Categorical:
+        return Categorical(self.network(features), mask)
+
+
+class Critics(eqx.Module):
+    """M separate critics. Each gives `outputs` numbers for an action; these end every result's shape."""
+
+    members: list[MLP]
+    outputs: tuple[int, ...] = eqx.field(static=True)
+    discrete: bool = eqx.field(static=True)
+
+    def __init__(
+        self,
+        inputs: int,
+        spec: Spec[Any],
+        key: Key,
+        count: int = 2,
+        outputs: tuple[int, ...] = (),
+        hidden: Sequence[int] | None = None,
+    ) -> None:
+        self.outputs, self.discrete = outputs, spec.discrete
+        size = math.prod(outputs)
+        sizes = (inputs, spec.action_size * size) if spec.discrete else (inputs + spec.action_size, size)
+        self.members = [MLP(*sizes, spec.settings, key, hidden=hidden, gain=0.1) for key in split(key, count)]
+
+    def __call__(self, features: Array, action: Array) -> Array:
+        """At one action for each row of `features` [B, F]: [M, B, *outputs]."""
+        if not self.discrete:
+            return self._evaluate(features, jnp.clip(action, -1, 1))
+        values = self.at_candidates(features, None)
+        chosen = action[:, None] == jnp.arange(values.shape[2])
+        return jnp.sum(jnp.where(chosen.reshape(chosen.shape + (1,) * len(self.outputs)), values, 0), 2)
+
+    def at_candidates(self, features: Array, actions: Array | None) -> Array:
+        """At `actions` [B, N, D], or at every discrete action: [M, B, N, *outputs]."""
+        if actions is not None:
+            return self._evaluate(features[:, None], jnp.clip(actions, -1, 1))
+        return jnp.stack(
+            [member(features).reshape(len(features), -1, *self.outputs) for member in self.members]
+        )
+
+    def first(self) -> Critics:
+        return eqx.tree_at(lambda critics: critics.members, self, self.members[:1])
+
+    def _evaluate(self, features: Array, action: Array) -> Array:
+        shape = (*action.shape[:-1], *self.outputs)
+        return jnp.stack([member(features, action).reshape(shape) for member in self.members])

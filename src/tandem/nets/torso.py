@@ -1,0 +1,95 @@
+"""The part of a model that turns steps into features: an encoder and, if asked for, a memory."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tandem.nets.encoders import Encoder, UserEncoder
+from tandem.nets.layers import LayerNorm, Linear, split
+from tandem.nets.memory import Cell, unroll
+from tandem.spaces.spec import Spec
+from tandem.types import Array, Batch, Key, TimeStep, Tree, select
+
+
+class Torso(eqx.Module):
+    """Follows the settings `encoder`, `recurrent`, `memory_cell` and `memory_size`.
+
+    A team's torso tells its agents apart by a one-hot vector. With memory it also reads the previous
+    action, so an algorithm that uses it sets `reads=torso.reads`.
+    """
+
+    encoder: Encoder | UserEncoder
+    embedding: tuple[Linear, LayerNorm] | None
+    cell: Cell | None
+    agents: int = eqx.field(static=True)
+    discrete_actions: int = eqx.field(static=True)
+    size: int = eqx.field(static=True)
+
+    def __init__(self, spec: Spec[Any], key: Key) -> None:
+        settings = spec.settings
+        encoder_key, embedding_key, cell_key = split(key, 3)
+        self.encoder = (Encoder if settings.encoder is None else UserEncoder)(spec, encoder_key)
+        self.agents, self.discrete_actions = len(spec.agents), spec.action_size if spec.discrete else 0
+        self.size = self.encoder.size + (self.agents if self.agents > 1 else 0)
+        self.embedding = self.cell = None
+        if settings.recurrent:
+            width = settings.memory_size
+            self.embedding = Linear(self.size + spec.action_size, width, embedding_key), LayerNorm(width)
+            self.cell = Cell(settings.memory_cell, width, width, cell_key)
+            self.size += width
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return () if self.cell is None else ("action",)
+
+    def blank_memory(self) -> np.ndarray | None:
+        if self.cell is None:
+            return None
+        return np.zeros(
+            (self.agents, self.cell.memory_size) if self.agents else self.cell.memory_size, np.float32
+        )
+
+    def __call__(self, step: TimeStep, memory: Tree) -> tuple[Array, Tree]:
+        """One step's features, [..., size], and the next memory."""
+        if self.cell is None:
+            return self._encode(step), memory
+        return self._recur(self._read(step), select(~step.first, memory))
+
+    def over(self, batch: Batch) -> tuple[Array, Array]:
+        """The features of `batch.step` and of `batch.next_step`. Compilation drops an unused one."""
+        if self.cell is None:
+            return self._encode(batch.step), self._encode(batch.next_step)
+        assert batch.history is not None
+        return unroll(batch.history, self._read, self._recur)
+
+    def _encode(self, step: TimeStep) -> Array:
+        features = self.encoder(step.observation)
+        if self.agents < 2:
+            return features
+        # Built from the features, so that it has their batch size even when that is symbolic.
+        identity = jnp.zeros_like(features[..., :1]) + np.eye(self.agents, dtype=np.float32)
+        return jnp.concatenate([features, identity], -1)
+
+    def _read(self, step: TimeStep) -> tuple[Array, Array]:
+        assert self.embedding is not None and self.cell is not None
+        features = self._encode(step)
+        if self.discrete_actions:
+            action = (step.action[..., None] == np.arange(self.discrete_actions, dtype=np.int32)).astype(
+                jnp.float32
+            )
+        else:
+            action = jnp.clip(step.action, -1, 1)
+        linear, norm = self.embedding
+        return features, self.cell.read(jax.nn.relu(norm(linear(features, select(~step.first, action)))))
+
+    def _recur(self, read: tuple[Array, Array], memory: Array) -> tuple[Array, Array]:
+        assert self.cell is not None
+        features, gates = read
+        output, memory = self.cell(gates, memory)
+        # The present observation skips the memory, so adding memory never hides it.
+        return jnp.concatenate([features, output], -1), memory

@@ -1,0 +1,154 @@
+"""What a critic predicts about returns: a mean, a histogram or a mixture.
+
+Each head reads a network's raw outputs, [..., size]. In `target`, B is the batch, N the candidate
+next actions with probabilities `probs`, and C the objectives. `reward` is [B, C]; `discount` is [B].
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tandem.ops.shapes import check_shapes
+from tandem.types import Array, Key, Metrics, Tree
+
+
+class ValueHead(Protocol):
+    @property
+    def size(self) -> int: ...
+
+    def mean(self, raw: Array) -> Array: ...
+
+    def target(self, next_raw: Array, probs: Array, reward: Array, discount: Array, key: Key) -> Tree:
+        """What the critic should predict, with the batch as every leaf's first axis."""
+
+    def loss(self, raw: Array, target: Tree) -> Array:
+        """[B, C]."""
+
+    def diagnose(self, target: Tree) -> Metrics:
+        """Values to log, each [B]."""
+        return {}
+
+
+def _check_target(next_raw: Array, probs: Array, reward: Array, discount: Array) -> None:
+    check_shapes(
+        next_raw=(next_raw, "B N C P"), probs=(probs, "B N"), reward=(reward, "B C"), discount=(discount, "B")
+    )
+
+
+@dataclass(frozen=True)
+class ScalarValue(ValueHead):
+    @property
+    def size(self) -> int:
+        return 1
+
+    def mean(self, raw: Array) -> Array:
+        return raw[..., 0]
+
+    def target(self, next_raw: Array, probs: Array, reward: Array, discount: Array, key: Key) -> Array:
+        _check_target(next_raw, probs, reward, discount)
+        return reward + discount[:, None] * jnp.sum(probs[..., None] * self.mean(next_raw), 1)
+
+    def loss(self, raw: Array, target: Array) -> Array:
+        check_shapes(raw=(raw, "B C P"), target=(target, "B C"))
+        return 0.5 * (target - self.mean(raw)) ** 2
+
+
+@dataclass(frozen=True)
+class CategoricalValue(ValueHead):
+    """Probabilities on evenly spaced atoms (Bellemare et al. 2017, A Distributional Perspective on RL)."""
+
+    lowest: float
+    highest: float
+    count: int
+
+    @property
+    def size(self) -> int:
+        return self.count
+
+    @property
+    def atoms(self) -> np.ndarray:
+        return np.linspace(self.lowest, self.highest, self.count, dtype=np.float32)
+
+    def mean(self, raw: Array) -> Array:
+        return jnp.sum(jax.nn.softmax(raw) * self.atoms, -1)
+
+    def target(self, next_raw: Array, probs: Array, reward: Array, discount: Array, key: Key) -> Array:
+        _check_target(next_raw, probs, reward, discount)
+        mixed = jnp.sum(probs[..., None, None] * jax.nn.softmax(next_raw), 1)
+        return self.project(reward[..., None] + discount[:, None, None] * self.atoms, mixed)
+
+    def project(self, returns: Array, masses: Array) -> Array:
+        """Share each mass at `returns` [..., M] between the atoms on either side: [..., atoms]."""
+        spacing = (self.highest - self.lowest) / (self.count - 1)
+        position = jnp.clip((returns - self.lowest) / spacing, 0, self.count - 1).reshape(
+            -1, returns.shape[-1]
+        )
+        below = jnp.minimum(position.astype(jnp.int32), self.count - 2)
+        flat, upward = masses.reshape(position.shape), position - below
+        rows = jnp.arange(len(position))[:, None]
+        projected = jnp.zeros((len(position), self.count)).at[rows, below].add(flat * (1 - upward))
+        return projected.at[rows, below + 1].add(flat * upward).reshape(*returns.shape[:-1], self.count)
+
+    def loss(self, raw: Array, target: Array) -> Array:
+        check_shapes(raw=(raw, "B C P"), target=(target, "B C P"))
+        return -jnp.sum(target * jax.nn.log_softmax(raw), -1)
+
+    def diagnose(self, target: Array) -> Metrics:
+        return {"edge_mass": jnp.max(target[..., 0] + target[..., -1], -1)}
+
+
+@dataclass(frozen=True)
+class MixtureValue(ValueHead):
+    """A mixture of Gaussians (Shahriari et al. 2022, Revisiting Gaussian mixture critics in off-policy RL)."""
+
+    components: int
+    samples: int
+    initial_scale: float
+
+    @property
+    def size(self) -> int:
+        return 3 * self.components
+
+    def _parts(self, raw: Array) -> tuple[Array, Array, Array]:
+        logits, means, widths = jnp.split(raw, 3, -1)
+        return (
+            jax.nn.log_softmax(logits),
+            means,
+            self.initial_scale * jax.nn.softplus(widths) / math.log(2) + 1e-4,
+        )
+
+    def mean(self, raw: Array) -> Array:
+        log_weights, means, _ = self._parts(raw)
+        return jnp.sum(jnp.exp(log_weights) * means, -1)
+
+    def target(
+        self, next_raw: Array, probs: Array, reward: Array, discount: Array, key: Key
+    ) -> tuple[Array, Array]:
+        """Sampled returns and their weights, each [B, C, samples].
+
+        Every component gives the same number of samples, weighted by its probability: the same
+        expectation as sampling the components, with less noise.
+        """
+        _check_target(next_raw, probs, reward, discount)
+        log_weights, means, scales = self._parts(jnp.moveaxis(next_raw, 1, 2))  # [B, C, N, components]
+        each = -(-self.samples // self.components)
+        draws = means[..., None] + scales[..., None] * jax.random.normal(key, (*means.shape, each))
+        weights = jnp.broadcast_to(
+            (probs[:, None, :, None] * jnp.exp(log_weights))[..., None] / each, draws.shape
+        )
+        returns = reward[..., None] + discount[:, None, None] * draws.reshape(*reward.shape, -1)
+        return returns, weights.reshape(returns.shape)
+
+    def loss(self, raw: Array, target: tuple[Array, Array]) -> Array:
+        returns, weights = target
+        check_shapes(raw=(raw, "B C P"), returns=(returns, "B C V"))
+        log_weights, means, scales = (part[..., None] for part in self._parts(raw))
+        deviation = (returns[..., None, :] - means) / scales
+        log_densities = log_weights - 0.5 * deviation**2 - jnp.log(scales) - 0.5 * math.log(2 * math.pi)
+        return -jnp.sum(weights * jax.nn.logsumexp(log_densities, -2), -1)

@@ -1,0 +1,92 @@
+"""Batches of n-step transitions, read from a ring at given rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+
+from tandem.ops.returns import n_step_return
+from tandem.replay.ring import Ring
+from tandem.types import Array, Batch, History, Joint, TimeStep, Tree
+
+
+@dataclass(frozen=True)
+class View:
+    """The shape of what is read from each starting row."""
+
+    stack: Callable[[TimeStep, Tree], tuple[TimeStep, Tree]]  # the codec's frame stacking
+    n_step: int = 1
+    length: int = 1  # transitions in a row
+    burn_in: int = 0
+    with_history: bool = False
+
+    @property
+    def span(self) -> int:
+        return self.burn_in + self.length + self.n_step
+
+    def read(self, ring: Ring, start: Array, column: Array, gamma: Array) -> Batch:
+        """`length` transitions from each of W starts, as W × length rows, one sequence after another.
+
+        A sequence may run on into the next episode; a return never does. Rows that start no
+        transition have weight 0.
+        """
+        position = (start[:, None] + jnp.arange(self.length)).ravel()
+        columns = jnp.repeat(column, self.length)
+        origins = position + jnp.arange(self.n_step)[:, None]  # [n, B] where each of a return's steps starts
+        arrivals = ring.read(ring.rows.step, origins + 1, columns)
+        counted = ring.starts_transition(origins, columns)
+        team_returns = {}
+        if isinstance(arrivals.observation, Joint):
+            acted = ring.read(
+                {n: t.alive for n, t in ring.rows.step.observation.teams.items()}, origins, columns
+            )
+            counted = _until_an_agent_leaves(counted, acted, arrivals.observation)
+            for name, team in arrivals.observation.teams.items():
+                own = counted[..., None] & _unbroken(acted[name])
+                team_returns[name] = n_step_return(team.reward, team.discount, own, gamma)
+        counted = _unbroken(counted)
+        reward, discount = n_step_return(arrivals.reward, arrivals.discount, counted, gamma)
+        taken = counted.sum(0, dtype=jnp.int32)
+        action, extras = ring.read((ring.rows.step.action, ring.rows.extras), position + 1, columns)
+        return Batch(
+            step=self._steps(ring, position, columns),
+            action=action,
+            extras=extras,
+            reward=reward,
+            discount=discount,
+            next_step=self._steps(ring, position + taken, columns),
+            weight=counted[0].astype(jnp.float32),
+            team_returns=team_returns,
+            history=self._history(ring, start, column, taken) if self.with_history else None,
+        )
+
+    def _steps(self, ring: Ring, position: Array, column: Array) -> TimeStep:
+        return self.stack(*ring.read((ring.rows.step, ring.rows.carry.frames), position, column))[0]
+
+    def _history(self, ring: Ring, start: Array, column: Array, taken: Array) -> History:
+        warming = start[:, None] + jnp.arange(-self.burn_in, 0)
+        return History(
+            memory=ring.read(ring.rows.carry.memory, start - self.burn_in, column),
+            burn_in=self._steps(ring, warming, column[:, None]),
+            stored=ring.holds(warming, column[:, None]),
+            steps=self._steps(ring, start[:, None] + jnp.arange(self.length + self.n_step), column[:, None]),
+            next_index=jnp.arange(self.length) + taken.reshape(-1, self.length),
+        )
+
+
+def _unbroken(flags: Array) -> Array:
+    """True up to the first false flag along the first axis."""
+    runs = [flags[0]]
+    for flag in flags[1:]:
+        runs.append(runs[-1] & flag)
+    return jnp.stack(runs)
+
+
+def _until_an_agent_leaves(counted: Array, acted: dict[str, Array], arrivals: Joint) -> Array:
+    """End a return where any agent's life ends, since only that row has its final observation."""
+    departures = [jnp.any(acted[name] & ~team.alive, -1) for name, team in arrivals.teams.items()]
+    left = jax.tree.reduce(jnp.logical_or, departures)
+    return _unbroken(counted.at[1:].set(counted[1:] & ~left[:-1]))

@@ -1,0 +1,1 @@
+"""Plots, reports, videos and exported policies."""

@@ -1,0 +1,1 @@
+"""Collecting, learning in cycles, evaluating, logging and storing. Nothing here knows an algorithm."""

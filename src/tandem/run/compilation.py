@@ -1,0 +1,62 @@
+"""`jax.jit` with a limit on retraces, an eager mode, and a cache on disk."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import platformdirs
+
+from tandem.errors import UsageError
+from tandem.learn.parameters import by_name
+from tandem.settings.common import Settings
+
+
+@functools.cache
+def use_compilation_cache() -> None:
+    """Keep compiled programs between processes, unless the user has configured JAX's cache already.
+
+    Whoever can write the cache can run code, so it lives in the user's own folder, never in a run's.
+    """
+    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
+        folder = platformdirs.user_cache_path("tandem")
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError:
+            return
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+class Compiled:
+    """`function`, compiled or eager as the settings say. `traces` lists the input types of each trace."""
+
+    def __init__(self, function: Callable[..., Any], settings: Settings, donate: Sequence[int] = ()) -> None:
+        self.traces: list[dict[str, str]] = []
+        self._function, self._limit = function, settings.max_retraces
+        self._jitted = jax.jit(self._trace, donate_argnums=tuple(donate)) if settings.jit else None
+
+    def __call__(self, *args: Any) -> Any:
+        if self._jitted is not None:
+            return self._jitted(*args)
+        with jax.disable_jit():
+            return self._function(*jax.device_put(args))
+
+    def _trace(self, *args: Any) -> Any:
+        types = {name: jax.typeof(leaf).str_short() for name, leaf in by_name(args).items()}
+        if len(self.traces) >= self._limit:
+            last = self.traces[-1]
+            changes = [
+                f"input {name} was {last.get(name, 'absent')} and is {types.get(name, 'absent')}"
+                for name in last | types
+                if last.get(name) != types.get(name)
+            ]
+            raise UsageError(
+                f"'{getattr(self._function, '__name__', 'A function')}' has been compiled {self._limit} times, and "
+                f"would be again: {'; '.join(changes[:3]) or 'a Python number took the place of an array'}. "
+                "Keep shapes and types the same from call to call, or raise max_retraces."
+            )
+        self.traces.append(types)
+        return self._function(*args)

@@ -1,0 +1,223 @@
+"""One pure function, "add this rollout, then do the updates that are due", for every runtime."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from tandem.errors import UsageError
+from tandem.learn.learner import Conditions, LearnerState, Parameters, Totals, add_totals, return_scale
+from tandem.ops.returns import running_returns
+from tandem.run.actor import Actor, Weights, repeated
+from tandem.run.feed import Feed, ReplayFeed, RolloutFeed, Sample, Store
+from tandem.run.seeds import Stream, key_for
+from tandem.settings.common import OffPolicy, OnPolicy
+from tandem.types import Array, Batch, Joint, Key, Rollout, Row, TimeStep, Tree, select
+
+
+class TrainState(NamedTuple):
+    learner: LearnerState
+    store: Store
+    running_returns: Tree  # [columns] for each entry of `return_peaks`
+    credit: Array  # updates that are due, and a fraction of the next
+
+
+class Report(NamedTuple):
+    """What a cycle hands back beside the state. None of it is donated to the next."""
+
+    weights: Weights
+    totals: Totals
+    finite: dict[str, Array]  # for each group, whether all its parameters are
+
+
+class Cycle:
+    """Learns from rollouts with `columns` copies of the environment. Every method is pure."""
+
+    def __init__(self, actor: Actor, columns: int) -> None:
+        self.actor, self.learner, self.settings, self.columns = actor, actor.learner, actor.settings, columns
+        self.feed: Feed
+        if isinstance(self.settings, OffPolicy):
+            self.feed = ReplayFeed(actor, self.settings, blank_row(actor), columns)
+        elif isinstance(self.settings, OnPolicy):
+            self.feed = RolloutFeed(actor, self.settings, blank_row(actor), columns)
+        else:
+            raise UsageError(
+                f"{type(self.settings).__name__} must be a subclass of tandem.OffPolicy or tandem.OnPolicy."
+            )
+
+    def init(self, parameters: Parameters, conditions: Conditions, key: Key) -> TrainState:
+        blank = self.actor.codec.blank()
+        teams = blank.observation.teams if isinstance(blank.observation, Joint) else {}
+        running = {"reward": blank.reward, "teams": {name: team.reward for name, team in teams.items()}}
+        learner = self.learner.init(parameters, conditions, key)
+        return TrainState(learner, self.feed.empty(), repeated(running, self.columns), jnp.zeros(()))
+
+    def run(self, state: TrainState, rollout: Rollout) -> tuple[TrainState, Report]:
+        state = self.add(state, rollout)
+        if isinstance(self.settings, OnPolicy):
+            state, totals = self.update(state)
+            # Only now, so that the policy which is improved is exactly the one that acted.
+            state = self._measure(state, rollout)
+        else:
+            state, totals = self.catch_up(state)
+        return state, self.report(state, totals)
+
+    def add(self, state: TrainState, rollout: Rollout) -> TrainState:
+        """Store a rollout, and advance the statistics and the count of steps."""
+        rows, written = self._postprocess(state.learner, rollout.rows), rollout.written
+        state = self._track_returns(state, rows.step, written)
+        steps = state.learner.conditions.steps + rollout.steps
+        state = with_conditions(state, steps=steps)._replace(store=self.feed.add(state.store, rows, written))
+        if not isinstance(self.settings, OffPolicy):
+            return state
+        earned = jnp.sum(written & ~rows.step.first) * self.settings.updates_per_decision
+        credit = state.credit + jnp.where(steps >= self.settings.learning_starts, earned, 0)
+        return self._measure(state, rollout)._replace(credit=credit)
+
+    def catch_up(self, state: TrainState) -> tuple[TrainState, Totals]:
+        """Do the updates that are due. Their number is an array, so one program serves for any."""
+        due = jnp.floor(state.credit + 1e-4)  # ten tenths make an update in float32 too
+
+        # Only what changes is carried through the loop: XLA may copy the rest, and the ring is large.
+        def update(learner: LearnerState, priorities: Tree) -> tuple[LearnerState, Tree, Totals]:
+            after, totals = self.update(
+                state._replace(learner=learner, store=state.store._replace(priorities=priorities))
+            )
+            return after.learner, after.store.priorities, totals
+
+        # Jitted, it is traced once for both its shapes and the loop.
+        once = jax.jit(update) if self.settings.jit else update
+
+        def accumulate(_: Array, carry: Tree) -> Tree:
+            learner, priorities, totals = once(*carry[:2])
+            return learner, priorities, jax.tree.map(jnp.add, carry[2], totals)
+
+        start = state.learner, state.store.priorities
+        if self.settings.jit:
+            zeros = jax.tree.map(lambda total: jnp.zeros(total.shape), jax.eval_shape(once, *start)[2])
+            learner, priorities, totals = jax.lax.fori_loop(
+                0, due.astype(jnp.int32), accumulate, (*start, zeros)
+            )
+        else:  # no tracing at all, so that a breakpoint never meets a placeholder
+            (learner, priorities), totals = start, {}
+            for _ in range(int(due)):
+                learner, priorities, more = update(learner, priorities)
+                totals = add_totals(totals, more)
+        store = state.store._replace(priorities=priorities)
+        return state._replace(learner=learner, store=store, credit=state.credit - due), totals
+
+    def sample(self, state: TrainState) -> Sample:
+        """The raw batch that the next update will use."""
+        key = jax.random.fold_in(
+            state.learner.key, ~state.learner.updates.astype(jnp.uint32)
+        )  # apart from the learner's own keys
+        return self.feed.sample(state.store, key, state.learner.conditions.live)
+
+    def update(self, state: TrainState, sample: Sample | None = None) -> tuple[TrainState, Totals]:
+        sample = sample or self.sample(state)
+        conditions = state.learner.conditions
+        learner, outcome = self.learner.update(state.learner, self.encode(conditions, sample.batch))
+        store = self.feed.reprioritize(state.store, sample, outcome.priority, conditions.live)
+        return state._replace(learner=learner, store=store), outcome.totals
+
+    def encode(self, conditions: Conditions, batch: Batch) -> Batch:
+        """A raw batch as losses get it. Padding becomes zeros, whatever it held."""
+        history, counted = batch.history, batch.weight > 0
+        batch = select(counted, batch._replace(history=None))
+        if history is not None:
+            reach = jnp.where(counted.reshape(history.next_index.shape), history.next_index, -1).max(
+                1, keepdims=True
+            )
+            needed = jnp.arange(history.steps.first.shape[1]) <= reach
+            history = history._replace(
+                burn_in=self.actor.encode(conditions, select(history.stored, history.burn_in)),
+                steps=self.actor.encode(conditions, select(needed, history.steps)),
+            )
+        peaks, step = conditions.return_peaks, self.actor.encode(conditions, batch.step)
+        action, team_returns = batch.action, {}
+        if isinstance(step.observation, Joint):
+            action = {name: select(team.alive, action[name]) for name, team in step.observation.teams.items()}
+            for name, (reward, discount) in batch.team_returns.items():
+                own = reward / return_scale(peaks["teams"][name]), discount
+                team_returns[name] = select(step.observation.teams[name].alive, own)
+        return batch._replace(
+            step=step,
+            action=action,
+            next_step=self.actor.encode(conditions, batch.next_step),
+            reward=batch.reward / return_scale(peaks["reward"]),
+            team_returns=team_returns,
+            history=history,
+        )
+
+    def report(self, state: TrainState, totals: Totals) -> Report:
+        finite = {
+            name: jnp.array([jnp.isfinite(values).all() for values in group.values()], bool).all()
+            for name, group in state.learner.parameters.items()
+        }
+        return Report(jax.tree.map(jnp.copy, self.actor.weights_of(state.learner)), totals, finite)
+
+    def _postprocess(self, learner: LearnerState, rows: Row) -> Row:
+        if self.learner.algorithm.postprocess is None:
+            return rows
+        encoded = self.actor.encode(
+            learner.conditions, self.actor.codec.stack(rows.step, rows.carry.frames)[0]
+        )
+        context = self.learner.context(
+            learner.conditions, jax.random.fold_in(learner.key[::-1], learner.conditions.steps)
+        )
+        return self.learner.algorithm.postprocess(
+            self.learner.models(learner.parameters), rows, encoded, context
+        )
+
+    def _measure(self, state: TrainState, rollout: Rollout) -> TrainState:
+        moments = self.actor.codec.measure(
+            state.learner.conditions.moments, rollout.rows.step, rollout.written
+        )
+        return with_conditions(state, moments=moments)
+
+    def _track_returns(self, state: TrainState, steps: TimeStep, written: Array) -> TrainState:
+        """The sums run on through time limits, as values do."""
+        if not self.settings.normalize_returns:
+            return state
+        conditions = state.learner.conditions
+
+        def track(running: Array, peak: Array, own: TimeStep, counted: Array) -> tuple[Array, Array]:
+            discounts = conditions.live["gamma"] * own.discount
+            running, sums = running_returns(running, own.reward, discounts, counted & ~own.first)
+            return running, jnp.maximum(peak, jnp.abs(sums).max(tuple(range(counted.ndim))))
+
+        running, peaks = state.running_returns, conditions.return_peaks
+        total, peak = track(running["reward"], peaks["reward"], steps, written)
+        teams = {
+            name: track(
+                own,
+                peaks["teams"][name],
+                steps.observation.teams[name],
+                written[..., None] & steps.observation.present[name],
+            )
+            for name, own in running["teams"].items()
+        }
+        state = state._replace(
+            running_returns={"reward": total, "teams": {name: pair[0] for name, pair in teams.items()}}
+        )
+        return with_conditions(
+            state, return_peaks={"reward": peak, "teams": {name: pair[1] for name, pair in teams.items()}}
+        )
+
+
+def with_conditions(state: TrainState, **changes: Tree) -> TrainState:
+    return state._replace(
+        learner=state.learner._replace(conditions=state.learner.conditions._replace(**changes))
+    )
+
+
+def blank_row(actor: Actor) -> Row:
+    """One row's shapes and types."""
+    step, extras = actor.codec.blank(), None
+    if actor.algorithm.record is not None:
+        state = actor.initial_state(1, key_for(0, Stream.EXPLORE))
+        _, batched, _ = jax.eval_shape(actor.explore, actor.blank_weights(), repeated(step, 1), state)
+        extras = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), batched)
+    return Row(step, actor.blank_carry(), extras)

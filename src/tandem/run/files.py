@@ -1,0 +1,85 @@
+"""Files that are either whole or absent, and that say so if they have been damaged since."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from tandem.errors import RunError, UsageError
+
+FORMAT_VERSION = 1
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Replace a file in one step, so that a crash leaves the old one or the new one."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        raise RunError(
+            f"{path} could not be written: {error.strerror}. What was saved before is whole."
+        ) from None
+
+
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    write_whole(path, (json.dumps(content, indent=2, ensure_ascii=False) + "\n").encode())
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError) as error:
+        raise UsageError(f"{path} is missing or damaged: {error}") from None
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Any], description: Mapping[str, Any]) -> None:
+    """A safetensors file whose metadata holds a format version, a JSON description and a checksum."""
+    contiguous = {name: np.array(array, order="C", copy=None) for name, array in arrays.items()}
+    text = json.dumps(description)
+    metadata = {"format": str(FORMAT_VERSION), "description": text, "sha256": _checksum(contiguous, text)}
+    write_whole(path, safetensors.numpy.save(contiguous, metadata))
+
+
+def read_arrays(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            metadata, names = file.metadata() or {}, file.keys()
+            require_known_format(int(metadata["format"]), path)
+            arrays = {name: file.get_tensor(name) for name in names}
+        whole = _checksum(arrays, metadata["description"]) == metadata["sha256"]
+    except UsageError:
+        raise
+    except (OSError, KeyError, ValueError, TypeError, safetensors.SafetensorError) as error:
+        raise UsageError(f"{path} is missing, cut off or not one of Tandem's files ({error}).") from None
+    if not whole:
+        raise UsageError(f"{path} has been altered: its contents do not match its checksum.")
+    return arrays, json.loads(metadata["description"])
+
+
+def require_known_format(version: int, path: Path) -> None:
+    if version > FORMAT_VERSION:
+        raise UsageError(
+            f"{path} has format {version}, and this Tandem reads up to {FORMAT_VERSION}: upgrade Tandem."
+        )
+
+
+def _checksum(arrays: Mapping[str, np.ndarray], description: str) -> str:
+    digest = hashlib.sha256(description.encode())
+    for name in sorted(arrays):
+        digest.update(f"{name}{arrays[name].dtype}{arrays[name].shape}".encode())
+        digest.update(arrays[name].reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()

@@ -1,0 +1,108 @@
+"""A run's folder: where each thing in it is, and who may write to it. Nothing here imports JAX."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import re
+import time
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from tandem.errors import UsageError
+from tandem.run.files import read_json, require_known_format
+
+
+class RunFolder:
+    def __init__(self, path: str | PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        self.description_file = self.path / "run.json"
+        self.settings_file = self.path / "settings.json"
+        self.metrics_file = self.path / "metrics.jsonl"
+        self.events_folder = self.path / "tensorboard"
+        self.checkpoints_folder = self.path / "checkpoints"
+        self._lock = filelock.FileLock(self.path / ".lock", timeout=0, thread_local=False)
+
+    @classmethod
+    def fresh(cls, *labels: str) -> RunFolder:
+        """A new folder under `runs/`."""
+        words = [re.sub(r"[^\w.-]+", "-", label.rpartition("/")[2]).strip("-") for label in labels]
+        name = "_".join([*words, time.strftime("%Y%m%d-%H%M%S")])
+        for attempt in itertools.count(1):
+            path = Path("runs", name if attempt == 1 else f"{name}-{attempt}")
+            try:
+                path.mkdir(parents=True)
+            except FileExistsError:
+                continue
+            except OSError as error:
+                raise UsageError(
+                    f"{path} cannot be made ({error.strerror}): choose a folder with --out."
+                ) from None
+            break
+        return cls(path)
+
+    @property
+    def holds_run(self) -> bool:
+        return self.description_file.exists()
+
+    def lock(self) -> None:
+        """Become the only writer. The system frees the lock if this process dies."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._lock.acquire()
+        except filelock.Timeout:
+            raise UsageError(
+                f"{self.path} is in use by another run. Wait for it, or choose another --out."
+            ) from None
+        except OSError as error:
+            raise UsageError(
+                f"{self.path} cannot be a run's folder ({error.strerror}): choose another --out."
+            ) from None
+
+    def unlock(self) -> None:
+        self._lock.release()
+
+    def description(self) -> dict[str, Any]:
+        """The algorithm's and environment's names, and the library versions."""
+        if not self.holds_run:
+            raise UsageError(
+                f"{self.path} holds no run. Give the folder that `tandem train` wrote, which has a run.json."
+            )
+        description = read_json(self.description_file)
+        require_known_format(description.get("format", 0), self.description_file)
+        return description
+
+    def settings(self) -> dict[str, Any]:
+        return read_json(self.settings_file)
+
+    def metrics(self) -> list[dict[str, Any]]:
+        """Every whole row. A crash may have cut the last one."""
+        if not self.metrics_file.exists():
+            return []
+        lines = self.metrics_file.read_bytes().splitlines()
+        rows = []
+        for number, line in enumerate(lines, 1):
+            try:
+                rows.append(json.loads(line))
+            except ValueError:
+                if number < len(lines) and line.strip():
+                    raise UsageError(
+                        f"Line {number} of {self.metrics_file} is not JSON: mend or delete it."
+                    ) from None
+        return rows
+
+    def policy_file(self, checkpoint: str | int) -> Path:
+        """Where the policy "final", "best", or that of the checkpoint at a step is."""
+        if checkpoint in ("final", "best"):
+            return self.path / "policies" / f"{checkpoint}.safetensors"
+        if not str(checkpoint).isdecimal():
+            raise UsageError(f"There is no checkpoint {checkpoint!r}: give 'final', 'best' or a step.")
+        return self.checkpoints_folder / str(int(checkpoint)) / "policy.safetensors"
+
+    def saved_policies(self) -> list[str | int]:
+        steps = sorted(int(path.name) for path in self.checkpoints_folder.glob("*") if path.name.isdecimal())
+        choices: list[str | int] = ["final", "best", *steps]
+        return [choice for choice in choices if self.policy_file(choice).exists()]

@@ -1,0 +1,49 @@
+"""A saved policy: one file with its weights and all that is needed to build its networks again."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+
+from tandem.errors import UsageError
+from tandem.learn.parameters import by_name, fill
+from tandem.run.actor import Actor, Weights
+from tandem.run.files import read_arrays, write_arrays
+from tandem.run.folder import RunFolder
+from tandem.settings.storage import to_json
+
+
+def save_policy(
+    folder: RunFolder, checkpoint: str | int, actor: Actor, weights: Weights, about: Mapping[str, Any]
+) -> None:
+    """`about` names the algorithm, its family and the environment, and gives the step."""
+    description = {**about, "settings": to_json(actor.settings), "spaces": actor.interface.spaces.to_json()}
+    write_arrays(folder.policy_file(checkpoint), by_name(weights), description)
+
+
+def read_policy(folder: RunFolder, checkpoint: str | int) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The arrays by name, and the description."""
+    folder.description()
+    path = folder.policy_file(checkpoint)
+    others = [str(choice) for choice in folder.saved_policies() if str(choice) != str(checkpoint)]
+    offer = f" These are saved: {', '.join(others)}." if others else " It has saved no other policy."
+    if not path.exists():
+        raise UsageError(f"{folder.path} has no checkpoint '{checkpoint}'.{offer}")
+    try:
+        return read_arrays(path)
+    except UsageError as error:
+        raise UsageError(f"{error}{offer}") from None
+
+
+def weights_from(actor: Actor, arrays: Mapping[str, Any]) -> Weights:
+    blank = actor.blank_weights()
+    # A later version may have more or fewer live settings than the one that wrote the file.
+    live = {f"conditions.live.{name}": value for name, value in blank.conditions.live.items()}
+    known = {
+        name: array
+        for name, array in arrays.items()
+        if name in live or not name.startswith("conditions.live.")
+    }
+    return jax.device_put(fill(blank, live | known, "The saved policy does not fit this algorithm"))

@@ -1,0 +1,1 @@
+"""One schema for the Python API, flags, files and saved runs. Nothing here imports JAX."""

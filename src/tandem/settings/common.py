@@ -1,0 +1,184 @@
+"""The settings that every algorithm has, and those of the two ways to feed one."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal, NamedTuple
+
+import msgspec
+
+from tandem.errors import UsageError
+from tandem.settings.objectives import check_objectives
+from tandem.settings.schema import Count, Fraction, Natural, NonNegative, Positive, Schema, Share, setting
+
+Schedule = Literal["constant", "linear", "cosine"]
+Clipping = Literal["global", "tensor"]
+Widths = Annotated[tuple[Count, ...], msgspec.Meta(min_length=1)]
+
+
+class Task(NamedTuple):
+    """The facts about an environment that decide which algorithms fit it."""
+
+    several_agents: bool
+    discrete: bool  # some agent has discrete actions
+    continuous: bool  # some agent has continuous actions
+
+
+class GroupSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Overrides for one parameter group's optimiser."""
+
+    lr: NonNegative | None = None
+    lr_schedule: Schedule | None = None
+    lr_final: NonNegative | None = None
+    max_grad_norm: Positive | None = None
+    clip_by: Clipping | None = None
+
+
+class Settings(Schema):
+    """What every algorithm has. Subclass `OffPolicy` or `OnPolicy` to add settings of your own."""
+
+    preset: Literal["fast", "sample-efficient", "reference"] = setting(
+        "fast", "Least time to a good policy, fewest steps, or the published settings."
+    )
+    steps: Count = setting(100_000, "Environment steps in all, over every copy.", resumable=True)
+    seed: Annotated[int, msgspec.Meta(ge=0, lt=2**32)] = setting(0, "Seeds everything that is random.")
+    schedule_steps: Count | None = setting(None, "Steps over which schedules run; by default `steps`.")
+    gamma: Fraction = setting(0.99, "The discount for each decision.", live=True)
+
+    num_envs: Count = setting(8, "Copies of the environment (per worker, with workers).")
+    action_repeat: Count = setting(1, "Environment steps for each decision.")
+    env_kwargs: dict[str, Any] | None = setting(None, "Arguments for the environment's maker.")
+    frame_stack: Count = setting(1, "How many of the latest observations the policy sees.")
+    critic_only: tuple[str, ...] = setting((), "Observation keys that the policy never sees.")
+    max_items: Count | None = setting(None, "The length to which `Sequence` observations are padded.")
+    objectives: Any = setting((), "Names for a reward vector's parts, then any added objectives.")
+    reward_weights: tuple[float, ...] | dict[str, float] | None = setting(
+        None, "Weights that make several objectives one reward, in order or by name."
+    )
+    normalize_observations: bool = setting(True, "Standardise observations by their running moments.")
+    normalize_returns: bool = setting(True, "Scale rewards by the largest discounted return so far.")
+
+    hidden: Widths = setting((128, 128), "Layer widths.")
+    activation: Literal["relu", "elu", "tanh"] = setting("relu", "The hidden layers' activation.")
+    layer_norm: Literal["off", "first", "first-tanh", "all"] = setting(
+        "first", "Which layers have LayerNorm; first-tanh follows it with tanh."
+    )
+    recurrent: bool = setting(False, "Give the policy a memory.")
+    memory_cell: Literal["gru", "lstm"] = setting("gru", "The kind of memory.")
+    memory_size: Count = setting(64, "The memory's width.")
+    encoder: Any = setting(None, "Python only: `fn(spec, key)` that makes your observation network.")
+
+    lr: NonNegative = setting(1e-3, "Every network's learning rate.", live=True)
+    lr_schedule: Schedule = setting("linear", "How rates fall over `schedule_steps`.")
+    lr_final: NonNegative = setting(0.1, "The share of the rate that is left as its schedule ends.")
+    max_grad_norm: Positive | None = setting(None, "Clip each group's gradient to this norm.")
+    clip_by: Clipping = setting("global", "Clip a group's whole gradient, or each tensor apart.")
+    groups: dict[str, GroupSettings] | None = setting(
+        None, "Each group's own lr, lr_schedule, lr_final, max_grad_norm or clip_by."
+    )
+    start_from: str | None = setting(None, "A run whose weights this one starts from.")
+
+    eval_every: Natural | None = setting(
+        None, "Steps between evaluations: 0 for never; by default a tenth of the run.", resumable=True
+    )
+    eval_episodes: Count = setting(10, "Episodes in each evaluation.", resumable=True)
+    eval_env: Any = setting(None, "Another environment to evaluate on.", resumable=True)
+    info_keys: tuple[str, ...] = setting((), "Values to read from `info` as an episode ends.", resumable=True)
+    best_metric: str | None = setting(
+        None, "The metric whose highest value picks the best policy; by default eval/return.", resumable=True
+    )
+    log_every: Count | None = setting(
+        None, "Steps between rows of metrics; by default a fiftieth of the run.", resumable=True
+    )
+    histograms: bool = setting(False, "Log each group's weights and gradients too.", resumable=True)
+    progress: bool = setting(True, "Show progress on standard error.", resumable=True)
+    checkpoint_every: Natural | None = setting(
+        None, "Steps between checkpoints: 0 for only the last; by default a fifth of the run.", resumable=True
+    )
+    keep_checkpoints: Count = setting(2, "How many checkpoints are kept.", resumable=True)
+    replay_episodes: bool = setting(
+        True, "On resuming, restore episodes by repeating their actions. Off for hardware.", resumable=True
+    )
+
+    jit: bool = setting(True, "False runs eagerly, for breakpoints.")
+    max_retraces: Count = setting(8, "Compilations of one function before it counts as a fault.")
+    workers: Natural = setting(0, "Ray rollout workers.", resumable=True)
+    ray_address: str | None = setting(None, "A Ray cluster to join; by default a local one.", resumable=True)
+    worker_resources: dict[str, NonNegative] | None = setting(
+        None, 'What each worker needs, e.g. {"CPU": 1}.', resumable=True
+    )
+    env_timeout: Positive = setting(300.0, "Seconds before a worker counts as hung.", resumable=True)
+    max_restarts: Natural = setting(5, "Worker restarts before the run stops.", resumable=True)
+
+    def validate(self) -> None:
+        object.__setattr__(self, "objectives", check_objectives(self.objectives))
+        self.refuse_without(self.recurrent, "recurrent=True", "memory_cell", "memory_size")
+        if self.encoder is not None and not callable(self.encoder):
+            raise UsageError("'encoder' must be a function `fn(spec, key)` that returns a network.")
+
+    def refuse_without(self, enabled: bool, needed: str, *names: str) -> None:
+        """Refuse settings that were changed but would be ignored. Saved settings list every default."""
+        chosen = {name: getattr(self, name) for name in self.fields()}
+        preset = self.preset_values(chosen)
+        for name in () if enabled else names:
+            if chosen[name] != preset.get(name, self.fields()[name].default):
+                raise UsageError(
+                    f"'{name}' has no effect without {needed}: set that too, or leave '{name}' out."
+                )
+
+    def misfit(self, task: Task) -> str | None:
+        """Why this algorithm cannot learn the task, as the end of a sentence; None if it can."""
+        if task.several_agents and not isinstance(self, TeamSettings):
+            return "controls one agent, and this environment has several"
+        return None
+
+    @property
+    def keeps_objectives_apart(self) -> bool:
+        return False
+
+
+class TeamSettings(Schema):
+    """Mixed into the settings of algorithms that can control several agents."""
+
+    teams: dict[str, tuple[str, ...]] | Literal["shared", "separate"] = setting(
+        "shared", "Who shares weights: agents with equal spaces, none, or lists of agents by team name."
+    )
+    team_reward: Literal["sum", "mean"] = setting("sum", "How agents' rewards combine, in training and logs.")
+
+
+class OffPolicy(Settings):
+    """Settings of algorithms that learn from replay."""
+
+    batch_size: Count = setting(256, "Transitions in a batch; with memory, cut into whole sequences.")
+    n_step: Count = setting(1, "Rewards summed before bootstrapping.")
+    buffer_size: Count | None = setting(
+        None, "Replay's capacity in rows; by default a million, or as many as fit in 2 GB."
+    )
+    learning_starts: Natural = setting(1000, "Steps of random actions before learning.")
+    updates_per_decision: Positive = setting(0.5, "Updates for each decision, e.g. 0.125.")
+    update_every: Count = setting(64, "Decisions between bursts of updates (per worker, with workers).")
+    overlap: bool = setting(True, "Collect during each burst of updates, with the weights from before it.")
+    tau: Share = setting(0.03, "How far a target moves toward its network.", live=True)
+    target_every: Count = setting(1, "Updates between moves of the targets.")
+    prioritized: bool = setting(False, "Replay transitions with large errors more often.")
+    priority_exponent: Fraction = setting(0.6, "How strongly errors decide what is replayed.", live=True)
+    importance_exponent: Fraction = setting(0.4, "How fully importance weights undo that bias.", live=True)
+    sequence_length: Count = setting(16, "Steps in each sequence that memory learns from.")
+    burn_in: Natural = setting(0, "Steps that warm the memory up before each sequence, with no gradient.")
+    demonstrations: Any = setting(None, "Python only: episodes to load into replay.")
+    gradient_workers: Natural = setting(0, "Ray workers that hold replay and compute gradients.")
+
+    def validate(self) -> None:
+        super().validate()
+        self.refuse_without(self.recurrent, "recurrent=True", "burn_in", "sequence_length")
+        self.refuse_without(self.prioritized, "prioritized=True", "priority_exponent", "importance_exponent")
+        if self.buffer_size is not None and self.learning_starts > self.buffer_size * self.action_repeat:
+            raise UsageError(
+                f"learning_starts={self.learning_starts} is more than replay holds "
+                f"(buffer_size={self.buffer_size}): lower the first or raise the second."
+            )
+
+
+class OnPolicy(Settings):
+    """Settings of algorithms that learn from each rollout once."""
+
+    rollout_length: Count = setting(128, "Decisions of each copy between updates.")

@@ -1,0 +1,38 @@
+"""Algorithm names. A name is only a family's settings class with some fields set."""
+
+from typing import Any
+
+from tandem.errors import UsageError, nearest
+from tandem.settings.actor_critic import DDPG, MPO, SAC
+from tandem.settings.common import Settings, Task
+
+ALGORITHMS: dict[str, tuple[type[Settings], dict[str, Any]]] = {
+    "mpo": (MPO, {}),
+    "dmpo": (MPO, {"critic": "categorical"}),
+    "mog-mpo": (MPO, {"critic": "mixture"}),
+    "mo-mpo": (MPO, {"multi_objective": True}),
+    "ddpg": (DDPG, {}),
+    "td3": (DDPG, {"critics": 2, "policy_every": 2, "target_noise": 0.2}),
+    "d4pg": (DDPG, {"critic": "categorical", "action_gradient_clip": 1.0}),
+    "sac": (SAC, {}),
+}
+
+
+def canonical(name: str) -> str:
+    """The name as `ALGORITHMS` spells it."""
+    spelling = name.strip().lower().replace("_", "-")
+    if spelling not in ALGORITHMS:
+        raise UsageError(
+            f"There is no algorithm '{name}'.{nearest(spelling, ALGORITHMS)} Choose from "
+            f"{', '.join(ALGORITHMS)}, or give your own as file.py:build."
+        )
+    return spelling
+
+
+def settings_named(name: str) -> Settings:
+    family, fields = ALGORITHMS[canonical(name)]
+    return family(**fields)
+
+
+def algorithms_for(task: Task) -> list[str]:
+    return [name for name in ALGORITHMS if settings_named(name).misfit(task) is None]

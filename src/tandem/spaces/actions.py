@@ -1,0 +1,127 @@
+"""Actions in the environment's units, and as policies see them: a vector in ±1, or one index."""
+
+from __future__ import annotations
+
+import math
+from types import ModuleType
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import Space, spaces
+
+from tandem.errors import UsageError
+from tandem.spaces.description import unsupported
+from tandem.types import Array, Key
+
+MOST_JOINT_ACTIONS = 65_536
+
+
+class ContinuousActions:
+    discrete = False
+
+    def __init__(self, space: spaces.Box) -> None:
+        largest = np.finfo(np.float32).max  # some simulators write this for "no bound"
+        if not (np.all(space.low > -largest) and np.all(space.high < largest)):
+            raise UsageError(
+                f"The action space {space} is unbounded. Give it the finite bounds that your system "
+                "can apply; Tandem scales actions to them."
+            )
+        if not np.issubdtype(space.dtype, np.floating):
+            raise UsageError(f"The action space {space} holds integers: use MultiDiscrete, or a float Box.")
+        self.space, self.size = space, math.prod(space.shape)
+        low, high = space.low.astype(np.float64).ravel(), space.high.astype(np.float64).ravel()
+        self.centre, self.radius = (high + low) / 2, (high - low) / 2
+        # Dividing a density by this turns it from scaled units into the environment's.
+        self.log_volume = float(np.log(self.radius[self.radius > 0]).sum())
+
+    def blank(self) -> np.ndarray:
+        return np.zeros(self.size, np.float32)
+
+    def to_env(self, action: Any, xp: ModuleType = np) -> Any:
+        """[..., size] to [..., *shape]. Clipping comes last, so rounding cannot leave the space."""
+        scaled = (self.centre + self.radius * action).reshape((*action.shape[:-1], *self.space.shape))
+        dtype = self.space.dtype if xp is np else jnp.float32
+        return xp.asarray(xp.minimum(xp.maximum(scaled.astype(dtype), self.space.low), self.space.high))
+
+    def from_env(self, action: Any) -> np.ndarray:
+        action = np.asarray(action, np.float64)
+        flat = action.reshape(*action.shape[: action.ndim - len(self.space.shape)], self.size)
+        return ((flat - self.centre) / np.where(self.radius > 0, self.radius, 1)).astype(np.float32)
+
+    def random(self, key: Key, shape: tuple[int, ...], mask: Array | None) -> Array:
+        return jax.random.uniform(key, (*shape, self.size), minval=-1, maxval=1)
+
+
+class DiscreteActions:
+    """Discrete, MultiDiscrete and MultiBinary. Every combination of the parts has its own index."""
+
+    discrete = True
+    log_volume = 0.0
+
+    def __init__(self, space: Space[Any], counts: np.ndarray, start: np.ndarray) -> None:
+        self.space, self.shape = space, counts.shape
+        self.counts, self.start = counts.ravel().astype(np.int32), start.ravel().astype(np.int32)
+        self.size = math.prod(self.counts.tolist())
+        if self.size > MOST_JOINT_ACTIONS:
+            raise UsageError(
+                f"The action space {space} has {self.size:,} combinations, and Tandem handles "
+                f"{MOST_JOINT_ACTIONS:,}. Use a Box, or make its parts the agents of a team."
+            )
+        self.strides = (self.size // np.cumprod(self.counts)).astype(np.int32)
+
+    def blank(self) -> np.ndarray:
+        return np.zeros((), np.int32)
+
+    def to_env(self, action: Any, xp: ModuleType = np) -> Any:
+        if self.shape:
+            parts = action[..., None] // self.strides % self.counts + self.start
+            raw = parts.reshape(*action.shape, *self.shape)
+        else:
+            raw = action + self.start[0]
+        return raw.astype(self.space.dtype) if xp is np else raw
+
+    def from_env(self, action: Any) -> np.ndarray:
+        action = np.asarray(action)
+        parts = action.reshape(*action.shape[: action.ndim - len(self.shape)], len(self.counts)) - self.start
+        if ((parts < 0) | (parts >= self.counts) | (parts % 1 != 0)).any():
+            raise UsageError(f"The action {action} is outside its space, {self.space}.")
+        return np.asarray((parts * self.strides).sum(-1), np.int32)
+
+    def random(self, key: Key, shape: tuple[int, ...], mask: Array | None) -> Array:
+        scores = jax.random.uniform(key, (*shape, self.size))
+        return jnp.argmax(scores if mask is None else jnp.where(mask, scores, -1), -1)
+
+    def pack_mask(self, raw: Any, xp: ModuleType = np) -> Any:
+        """A flag for each index, from one for each index or, as Gymnasium has it, a mask a part."""
+        if isinstance(raw, tuple) and len(self.counts) > 1:
+            raw = xp.concatenate([xp.asarray(part).ravel() for part in jax.tree.leaves(raw)])
+            per_part = True
+        else:
+            raw = xp.asarray(raw).ravel()
+            per_part = raw.size != self.size
+        if per_part and raw.size != self.counts.sum():
+            raise UsageError(
+                f"'action_mask' has {raw.size} entries, but {self.space} has {self.size} actions."
+            )
+        if not per_part:
+            return raw != 0
+        parts = np.arange(self.size)[:, None] // self.strides % self.counts
+        return (raw != 0)[parts + np.cumsum(self.counts) - self.counts].all(-1)
+
+
+Actions = ContinuousActions | DiscreteActions
+
+
+def actions_of(space: Space[Any]) -> Actions:
+    match space:
+        case spaces.Box():
+            return ContinuousActions(space)
+        case spaces.Discrete():
+            return DiscreteActions(space, np.asarray(space.n), np.asarray(space.start))
+        case spaces.MultiDiscrete():
+            return DiscreteActions(space, space.nvec, space.start)
+        case spaces.MultiBinary():
+            return DiscreteActions(space, np.full(space.shape, 2), np.zeros(space.shape))
+    raise unsupported(space, "actions")

@@ -1,0 +1,130 @@
+"""Everything about one agent's steps: how they are packed, stacked and encoded."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from types import ModuleType
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces
+
+from tandem.errors import UsageError, nearest
+from tandem.settings.common import Settings
+from tandem.spaces.actions import DiscreteActions, actions_of
+from tandem.spaces.description import MASK_KEY, AgentSpaces
+from tandem.spaces.moments import Moments
+from tandem.spaces.observations import Feature, Layout, Packed, flatten, layout_of, size_of
+from tandem.types import Array, Key, TimeStep, Tree, select
+
+
+class AgentCodec:
+    """Translates one agent's steps. All but `pack` accept any leading axes."""
+
+    def __init__(self, agent: AgentSpaces, settings: Settings, blank_reward: np.ndarray) -> None:
+        self.spaces, self.blank_reward = agent, blank_reward
+        self.frames, self.normalize = settings.frame_stack, settings.normalize_observations
+        self.actions = actions_of(agent.action)
+        self.masked = agent.mask_in_info or agent.mask_in_observation
+        if self.masked and not self.actions.discrete:
+            raise UsageError(f"'{MASK_KEY}' needs discrete actions, but the action space is {agent.action}.")
+        self.visible, self.hidden = _split(agent, settings)
+        self.features = jax.tree.map(
+            lambda feature: Feature((*feature.shape[:-1], feature.shape[-1] * self.frames), feature.image),
+            self.visible.features,
+        )
+        self.state_size = size_of(self.hidden.features) if self.hidden else 0
+
+    def blank(self) -> TimeStep:
+        """A packed step of zeros, from which no action is taken."""
+        return TimeStep(
+            observation=self.visible.blank(),
+            state=self.hidden.blank() if self.hidden else None,
+            mask=np.ones(self.actions.size, bool) if self.masked else None,
+            action=self.actions.blank(),
+            reward=self.blank_reward,
+            discount=np.zeros((), np.float32),
+            first=np.zeros((), bool),
+            alive=np.zeros((), bool),
+        )
+
+    def pack(
+        self, raw: Any, info: Mapping[str, Any] | None, xp: ModuleType = np
+    ) -> tuple[Packed, Tree, Tree]:
+        """A raw observation as a step's `observation`, `state` and `mask`."""
+        state = self.hidden.pack(raw, xp) if self.hidden else None
+        return self.visible.pack(raw, xp), state, self.pack_mask(raw, info, xp)
+
+    def pack_mask(self, raw: Any, info: Mapping[str, Any] | None, xp: ModuleType = np) -> Tree:
+        if not self.masked:
+            return None
+        assert isinstance(self.actions, DiscreteActions)
+        for source in (raw, info):
+            if isinstance(source, Mapping) and MASK_KEY in source:
+                return self.actions.pack_mask(source[MASK_KEY], xp)
+        raise UsageError(
+            f"This policy obeys a legal-action mask, and got none: put '{MASK_KEY}' in the observation or in `info`."
+        )
+
+    def to_env(self, action: Tree, xp: ModuleType = np) -> Any:
+        return self.actions.to_env(action, xp)
+
+    def random_action(self, key: Key, step: TimeStep) -> Array:
+        return self.actions.random(key, step.first.shape, step.mask)
+
+    def blank_frames(self) -> Tree:
+        return (self.visible.blank(),) * (self.frames - 1)
+
+    def stack(self, step: TimeStep, frames: Tree) -> tuple[TimeStep, Tree]:
+        """The step with a tuple of frames, oldest first, as its observation; and the frames to keep."""
+        stacked = (*(select(step.first, step.observation, frame) for frame in frames), step.observation)
+        return step._replace(observation=stacked), stacked[1:]
+
+    def empty_moments(self) -> Tree:
+        if not self.normalize:
+            return {}
+        measured = self._measured(self.blank(), np.ones((), bool))
+        return {name: Moments.empty(value.shape[flags.ndim :]) for name, (value, flags) in measured.items()}
+
+    def measure(self, moments: Tree, step: TimeStep, counted: Array) -> Tree:
+        """The moments with the packed steps where `counted` is true taken in."""
+        measured = self._measured(step, counted)
+        return {name: old.add(*measured[name]) for name, old in moments.items()}
+
+    def _measured(self, step: TimeStep, counted: Any) -> dict[str, tuple[Array, Any]]:
+        hidden = self.hidden.measured(step.state, counted) if self.hidden else {}
+        return self.visible.measured(step.observation, counted) | hidden
+
+    def encode(self, moments: Tree, step: TimeStep) -> TimeStep:
+        """A stacked step as networks read it. `state` becomes one vector, or stays None."""
+        frames = [self.visible.encode(frame, moments) for frame in step.observation]
+        observation = jax.tree.map(lambda *parts: jnp.concatenate(parts, -1), *frames)
+        state = None
+        if self.hidden and step.state is not None:
+            state = flatten(self.hidden.encode(step.state, moments), self.hidden.features)
+        # Final observations and padding may have no legal action, yet their values must be finite.
+        mask = None if step.mask is None else step.mask | ~jnp.any(step.mask, -1, keepdims=True)
+        return step._replace(observation=observation, state=state, mask=mask)
+
+
+def _split(agent: AgentSpaces, settings: Settings) -> tuple[Layout, Layout | None]:
+    """The layouts of what the policy sees, and of what only critics see."""
+    space, hidden = agent.observation, settings.critic_only
+    if not isinstance(space, spaces.Dict):
+        if hidden:
+            raise UsageError(f"'critic_only' needs a Dict observation, but the space is {space}.")
+        return layout_of(space, "observation", settings.max_items), None
+    for key in hidden:
+        if key not in space.spaces:
+            keys = list(space.spaces)
+            raise UsageError(f"'critic_only' names '{key}', which is not one of {keys}.{nearest(key, keys)}")
+    visible = [key for key in space.spaces if key not in hidden and key != MASK_KEY]
+    if not visible:
+        raise UsageError("The policy would see nothing: leave at least one key out of 'critic_only'.")
+
+    def layout(keys: Any) -> Layout:
+        return layout_of(spaces.Dict({key: space[key] for key in keys}), "observation", settings.max_items)
+
+    return layout(visible), layout(hidden) if hidden else None

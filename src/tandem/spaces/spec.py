@@ -1,0 +1,82 @@
+"""What an algorithm's `build` function is told about the task."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from gymnasium import Space
+
+from tandem.errors import UsageError
+from tandem.settings.common import Settings
+from tandem.settings.names import algorithms_for
+from tandem.spaces.agent import AgentCodec
+from tandem.spaces.description import ONLY_AGENT, EnvSpaces
+from tandem.spaces.observations import flatten, size_of
+from tandem.spaces.rewards import Rewards
+from tandem.spaces.teams import TeamsCodec
+from tandem.types import Array, Tree
+
+S = TypeVar("S", bound=Settings, covariant=True)
+Codec = AgentCodec | TeamsCodec
+
+
+@dataclass(frozen=True)
+class Spec(Generic[S]):
+    """A task's sizes and the run's settings. With several agents, each of `teams` is a Spec too."""
+
+    settings: S
+    state_size: int  # of `step.state`; 0 if it is None
+    objectives: tuple[str, ...] = ()  # the reward's parts, if the algorithm keeps them apart
+    teams: dict[str, Spec[S]] = field(default_factory=dict)
+    agents: tuple[str, ...] = ()  # a team's members, in the order of its agent axis
+    observation_space: Space[Any] | None = None
+    action_space: Space[Any] | None = None
+    features: Tree = None  # a `Feature` for each array of `step.observation`
+    discrete: bool = False
+    action_size: int = 0  # the number of actions if discrete, or else of dimensions
+
+    @property
+    def observation_size(self) -> int:
+        return size_of(self.features)
+
+    def flatten(self, observation: Tree) -> Array:
+        """An encoded observation as one vector: [..., observation_size]."""
+        return flatten(observation, self.features)
+
+
+class Interface:
+    """An environment's spaces under a run's settings: all that is needed to talk to it."""
+
+    def __init__(self, spaces: EnvSpaces, settings: Settings, algorithm: str = "This algorithm") -> None:
+        if misfit := settings.misfit(spaces.task):
+            raise UsageError(f"{algorithm} {misfit}. These fit it: {', '.join(algorithms_for(spaces.task))}.")
+        self.spaces, self.settings = spaces, settings
+        self.rewards = Rewards(spaces.reward_size, settings)
+        self.codec: Codec
+        if spaces.several_agents:
+            if len(self.rewards.names) > 1 or self.rewards.weights is not None:
+                raise UsageError("Several agents cannot have several objectives: give each agent one reward.")
+            self.codec = codec = TeamsCodec(spaces, settings)
+            teams = {
+                name: _spec(team, settings, agents=codec.members[name]) for name, team in codec.teams.items()
+            }
+            self.spec = Spec(settings, codec.state_size, teams=teams)
+        else:
+            self.codec = AgentCodec(spaces.agents[ONLY_AGENT], settings, self.rewards.blank())
+            self.spec = _spec(
+                self.codec, settings, objectives=self.rewards.names if self.rewards.apart else ()
+            )
+
+
+def _spec(codec: AgentCodec, settings: Settings, **more: Any) -> Spec[Any]:
+    return Spec(
+        settings,
+        codec.state_size,
+        observation_space=codec.spaces.observation,
+        action_space=codec.spaces.action,
+        features=codec.features,
+        discrete=codec.actions.discrete,
+        action_size=codec.actions.size,
+        **more,
+    )

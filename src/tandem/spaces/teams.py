@@ -1,0 +1,159 @@
+"""Several agents as a dict of teams, each of which shares weights along an agent axis."""
+
+from __future__ import annotations
+
+from collections import Counter
+from types import ModuleType
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tandem.errors import UsageError, nearest
+from tandem.settings.common import Settings, TeamSettings
+from tandem.spaces.agent import AgentCodec
+from tandem.spaces.description import EnvSpaces
+from tandem.spaces.moments import Moments
+from tandem.spaces.observations import flatten, layout_of, size_of
+from tandem.types import Array, Joint, Key, TimeStep, Tree, select
+
+
+class TeamsCodec:
+    """Translates joint steps, with the same methods as `AgentCodec` apart from packing."""
+
+    def __init__(self, env: EnvSpaces, settings: Settings) -> None:
+        assert isinstance(settings, TeamSettings)
+        self.members = _assign_teams(env, settings)
+        self.normalize = settings.normalize_observations
+        no_reward = np.zeros((), np.float32)
+        self.teams = {
+            name: AgentCodec(env.agents[agents[0]], settings, no_reward)
+            for name, agents in self.members.items()
+        }
+        self.state = None if env.state is None else layout_of(env.state, "state", settings.max_items)
+        joined = sum(
+            len(self.members[name]) * (size_of(team.features) + team.state_size)
+            for name, team in self.teams.items()
+        )
+        self.state_size = size_of(self.state.features) if self.state else joined
+
+    def _for_each_agent(self, name: str, tree: Tree) -> Tree:
+        return jax.tree.map(lambda leaf: np.stack([leaf] * len(self.members[name])), tree)
+
+    def blank(self) -> TimeStep:
+        teams = {name: self._for_each_agent(name, team.blank()) for name, team in self.teams.items()}
+        joint = Joint(
+            {name: step._replace(action=None) for name, step in teams.items()},
+            {name: step.alive for name, step in teams.items()},
+        )
+        action = {name: step.action for name, step in teams.items()}
+        zero, false = np.zeros((), np.float32), np.zeros((), bool)
+        return TimeStep(
+            joint, self.state.blank() if self.state else None, None, action, zero, zero, false, false
+        )
+
+    def to_env(self, action: Tree, xp: ModuleType = np) -> dict[str, Any]:
+        """Each team's actions, [..., agents, *shape], in the environment's units."""
+        return {name: team.to_env(action[name], xp) for name, team in self.teams.items()}
+
+    def random_action(self, key: Key, step: TimeStep) -> dict[str, Array]:
+        return {
+            name: team.random_action(jax.random.fold_in(key, index), step.observation.teams[name])
+            for index, (name, team) in enumerate(self.teams.items())
+        }
+
+    def blank_frames(self) -> Tree:
+        return {name: self._for_each_agent(name, team.blank_frames()) for name, team in self.teams.items()}
+
+    def stack(self, step: TimeStep, frames: Tree) -> tuple[TimeStep, Tree]:
+        joint = step.observation
+        stacked = {name: team.stack(joint.teams[name], frames[name]) for name, team in self.teams.items()}
+        joint = joint._replace(teams={name: pair[0] for name, pair in stacked.items()})
+        return step._replace(observation=joint), {name: pair[1] for name, pair in stacked.items()}
+
+    def empty_moments(self) -> Tree:
+        state = {}
+        if self.state and self.normalize:
+            measured = self.state.measured(self.state.blank(), np.ones((), bool))
+            state = {
+                name: Moments.empty(value.shape[flags.ndim :]) for name, (value, flags) in measured.items()
+            }
+        return {"teams": {name: team.empty_moments() for name, team in self.teams.items()}, "state": state}
+
+    def measure(self, moments: Tree, step: TimeStep, counted: Array) -> Tree:
+        joint = step.observation
+        teams = {
+            name: team.measure(
+                moments["teams"][name], joint.teams[name], counted[..., None] & joint.present[name]
+            )
+            for name, team in self.teams.items()
+        }
+        measured = self.state.measured(step.state, counted) if self.state else {}
+        return {
+            "teams": teams,
+            "state": {name: old.add(*measured[name]) for name, old in moments["state"].items()},
+        }
+
+    def encode(self, moments: Tree, step: TimeStep) -> TimeStep:
+        """Absent agents become zeros with every action legal, whatever their padding held."""
+        joint, teams = step.observation, {}
+        for name, team in self.teams.items():
+            encoded = team.encode(moments["teams"][name], joint.teams[name])
+            shown = select(joint.present[name], encoded)
+            teams[name] = shown._replace(
+                mask=None if shown.mask is None else ~select(joint.present[name], ~encoded.mask)
+            )
+        action = step.action and {
+            name: select(joint.present[name] & ~teams[name].first, step.action[name]) for name in teams
+        }
+        state = self._global_state(moments, step, teams)
+        return step._replace(observation=joint._replace(teams=teams), state=state, action=action)
+
+    def _global_state(self, moments: Tree, step: TimeStep, teams: dict[str, TimeStep]) -> Array | None:
+        if self.state:
+            if step.state is None:
+                return None
+            return flatten(self.state.encode(step.state, moments["state"]), self.state.features)
+        parts = [flatten(teams[name].observation, team.features) for name, team in self.teams.items()]
+        parts += [team.state for team in teams.values() if team.state is not None]
+        return jnp.concatenate([p.reshape(*p.shape[:-2], p.shape[-2] * p.shape[-1]) for p in parts], -1)
+
+
+def _assign_teams(env: EnvSpaces, settings: TeamSettings) -> dict[str, tuple[str, ...]]:
+    if settings.teams == "separate":
+        return {agent: (agent,) for agent in env.agents}
+    if isinstance(settings.teams, dict):
+        _check_teams(settings.teams, env)
+        return dict(sorted(settings.teams.items()))
+    alike: dict[str, list[str]] = {}
+    for agent, spaces in env.agents.items():
+        leader = next((first for first in alike if env.agents[first] == spaces), agent)
+        alike.setdefault(leader, []).append(agent)
+    # "scout_0" and "scout_1" make the team "scout". The name is a label only: spaces decide the teams.
+    labels = {leader: leader.rstrip("0123456789").rstrip("_- ") or leader for leader in alike}
+    uses = Counter(labels.values())
+    return {
+        labels[leader] if uses[labels[leader]] == 1 else leader: tuple(team) for leader, team in alike.items()
+    }
+
+
+def _check_teams(teams: dict[str, tuple[str, ...]], env: EnvSpaces) -> None:
+    listed = Counter(agent for team in teams.values() for agent in team)
+    for agent in listed:
+        if agent not in env.agents:
+            known = list(env.agents)
+            raise UsageError(f"'teams' names '{agent}', which is not one of {known}.{nearest(agent, known)}")
+    for agent in env.agents:
+        if listed[agent] != 1:
+            fault = "is missing from 'teams'" if not listed[agent] else "is in 'teams' more than once"
+            raise UsageError(f"The agent '{agent}' {fault}: put every agent in exactly one team.")
+    for name, team in teams.items():
+        if not team:
+            raise UsageError(f"The team '{name}' has no agents: leave it out of 'teams'.")
+        for agent in team[1:]:
+            if env.agents[agent] != env.agents[team[0]]:
+                raise UsageError(
+                    f"In the team '{name}', '{agent}' has other spaces than '{team[0]}', so they cannot "
+                    "share weights. Put them in separate teams."
+                )

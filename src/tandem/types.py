@@ -1,0 +1,130 @@
+"""The data that flows between environments, replay and losses. Every type is a pytree."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+
+Array: TypeAlias = jax.Array
+Key: TypeAlias = Any  # a raw JAX random key, as a JAX or NumPy array
+Tree: TypeAlias = Any
+Metrics: TypeAlias = dict[str, Array]
+
+
+class TimeStep(NamedTuple):
+    """What an environment gives back on a reset or a step.
+
+    An episode of n steps has n + 1 of these: `first` marks the reset, and the final observation
+    has one of its own, with `alive` false. Every leaf has the same leading axes.
+    """
+
+    observation: Tree  # what the policy may see; for several agents, a `Joint`
+    state: Tree  # what only critics see: `critic_only` keys, or the global state; or None
+    mask: Tree  # [..., actions] which actions are legal; or None
+    action: Tree  # the action that led here: [..., D] scaled to ±1, or an index; a dict for teams
+    reward: Tree  # the reward for that action: [...], or [..., objectives]
+    discount: Tree  # [...] the environment's own: 0 on termination, 1 at a time limit
+    first: Tree  # [...] an episode, or an agent's life, starts here
+    alive: Tree  # [...] an action is taken from here
+
+
+class Joint(NamedTuple):
+    """The observation of several agents. The step that holds it has the team's reward and flags."""
+
+    teams: dict[str, TimeStep]  # each with an agent axis after the leading ones; `action` is None
+    present: dict[str, Array]  # [..., agents] alive, or seeing its final observation
+
+
+class Carry(NamedTuple):
+    """What a policy takes from one decision to the next. All zeros as an episode starts."""
+
+    memory: Tree
+    frames: Tree  # earlier raw observations, for frame stacking
+
+
+class Row(NamedTuple):
+    """What is stored each time an environment answers."""
+
+    step: TimeStep
+    carry: Carry  # to be read together with `step`
+    extras: Tree  # what the algorithm recorded beside `step.action`
+
+
+class Rollout(NamedTuple):
+    rows: Row  # [T, envs]
+    written: Array  # [T, envs] false where a copy had nothing to add
+    steps: Array  # [] environment steps taken, counting action repeats
+
+
+class History(NamedTuple):
+    """The W sequences from which a batch's W × T rows come, for models with memory."""
+
+    memory: Tree  # [W] as stored with the first step of `burn_in`, or of `steps` if that is empty
+    burn_in: TimeStep  # [W, burn_in]
+    stored: Array  # [W, burn_in] false where a sequence starts before the oldest stored row
+    steps: TimeStep  # [W, T + n_step]
+    next_index: Array  # [W, T] where in `steps` each row's `next_step` is
+
+
+class Batch(NamedTuple):
+    """B transitions. Losses get it with observations normalised and rewards scaled."""
+
+    step: TimeStep  # [B]
+    action: Tree  # [B] taken at `step`
+    extras: Tree  # [B] recorded with that action
+    reward: Array  # [B] or [B, objectives]: the discounted sum over up to `n_step` steps
+    discount: Array  # [B] what multiplies the value of `next_step`, γ included
+    next_step: TimeStep  # [B]
+    weight: Array  # [B] 0 for padding; otherwise 1, or the importance weight
+    team_returns: dict[str, tuple[Array, Array]]  # each agent's own reward and discount, [B, agents]
+    history: History | None
+
+    def mean(self, values: Array) -> Array:
+        """The weighted mean of one value a row, leaving padding out."""
+        if values.shape != self.weight.shape:
+            raise ValueError(f"Expected a value for each row, {self.weight.shape}, but got {values.shape}.")
+        return jnp.sum(jnp.where(self.weight > 0, values, 0) * row_shares(self.weight))
+
+    def team(self, name: str) -> Batch:
+        """One team's own transitions: every leaf gains an agent axis, and dead agents weigh nothing."""
+        step = team_step(self.step, name)
+        history = self.history and self.history._replace(
+            memory=self.history.memory[name],
+            burn_in=team_step(self.history.burn_in, name),
+            steps=team_step(self.history.steps, name),
+        )
+        weight = jnp.where(step.alive, self.weight[:, None], 0)
+        reward, discount = self.team_returns[name]
+        next_step = team_step(self.next_step, name)
+        return Batch(step, self.action[name], self.extras, reward, discount, next_step, weight, {}, history)
+
+
+class Episode(NamedTuple):
+    """A finished episode, for logs and evaluation."""
+
+    returns: dict[str, float]  # "return", and "return/<name>" for each objective or team
+    length: int  # in environment steps
+    info: dict[str, float]  # the `info_keys` of its last step
+
+
+def team_step(step: TimeStep, name: str) -> TimeStep:
+    """One team's part of a joint step, with that team's previous actions."""
+    return step.observation.teams[name]._replace(action=None if step.action is None else step.action[name])
+
+
+def row_shares(weight: Array) -> Array:
+    """Weights that sum to one, or to zero if every row is padding."""
+    return weight / jnp.maximum(weight.sum(), 1e-12)
+
+
+def select(condition: Array, if_true: Tree, if_false: Tree = None) -> Tree:
+    """`where` over pytrees, with `condition` on the leading axes. `if_false` defaults to zeros."""
+    if if_false is None:
+        if_false = jax.tree.map(jnp.zeros_like, if_true)
+
+    def choose(a: Array, b: Array) -> Array:
+        return jnp.where(jnp.reshape(condition, condition.shape + (1,) * (a.ndim - condition.ndim)), a, b)
+
+    return jax.tree.map(choose, if_true, if_false)

@@ -1,0 +1,17 @@
+import os
+
+# Set before either library is imported: on their defaults they reach beyond the machine.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("fixed", derandomize=True, deadline=None, database=None)
+settings.load_profile("fixed")
+
+
+@pytest.fixture(autouse=True)
+def in_a_temporary_folder(tmp_path, monkeypatch):
+    """Runs without `out` write under the current folder."""
+    monkeypatch.chdir(tmp_path)
