@@ -25,7 +25,7 @@ class TeamsCodec:
     def __init__(self, env: EnvSpaces, settings: Settings) -> None:
         assert isinstance(settings, TeamSettings)
         self.members = _assign_teams(env, settings)
-        self.normalize = settings.normalize_observations
+        self.normalize, self.team_reward = settings.normalize_observations, settings.team_reward
         no_reward = np.zeros((), np.float32)
         self.teams = {
             name: AgentCodec(env.agents[agents[0]], settings, no_reward)
@@ -100,9 +100,11 @@ class TeamsCodec:
         joint, teams = step.observation, {}
         for name, team in self.teams.items():
             encoded = team.encode(moments["teams"][name], joint.teams[name])
-            shown = select(joint.present[name], encoded)
-            teams[name] = shown._replace(
-                mask=None if shown.mask is None else ~select(joint.present[name], ~encoded.mask)
+            present = joint.present[name]
+            teams[name] = select(present, encoded._replace(mask=None, first=None, alive=None))._replace(
+                mask=None if encoded.mask is None else encoded.mask | ~present[..., None],
+                first=encoded.first & present,
+                alive=encoded.alive & present,
             )
         action = step.action and {
             name: select(joint.present[name] & ~teams[name].first, step.action[name]) for name in teams
