@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import json
 import os
@@ -17,6 +18,12 @@ from tandem.errors import RunError, UsageError
 
 FORMAT_VERSION = 1
 
+_UNREADABLE = (OSError, KeyError, ValueError, TypeError, safetensors.SafetensorError)
+
+
+class NewerFormatError(UsageError):
+    """The file is not damaged, so it must not be passed over or replaced."""
+
 
 def write_whole(path: Path, content: bytes) -> None:
     """Replace a file in one step, so that a crash leaves the old one or the new one."""
@@ -28,11 +35,25 @@ def write_whole(path: Path, content: bytes) -> None:
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+        _sync_folder(path.parent)
     except OSError as error:
-        partial.unlink(missing_ok=True)
-        raise RunError(
-            f"{path} could not be written: {error.strerror}. What was saved before is whole."
-        ) from None
+        with contextlib.suppress(OSError):
+            partial.unlink()
+        raise unwritable(path, error) from None
+
+
+def unwritable(path: Path, error: OSError) -> RunError:
+    return RunError(f"{path} could not be written: {error.strerror}. What was saved before is whole.")
+
+
+def _sync_folder(path: Path) -> None:
+    """Make a rename survive a power cut, on the systems that can."""
+    with contextlib.suppress(OSError):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
@@ -63,16 +84,29 @@ def read_arrays(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         whole = _checksum(arrays, metadata["description"]) == metadata["sha256"]
     except UsageError:
         raise
-    except (OSError, KeyError, ValueError, TypeError, safetensors.SafetensorError) as error:
-        raise UsageError(f"{path} is missing, cut off or not one of Tandem's files ({error}).") from None
+    except _UNREADABLE as error:
+        raise _unreadable(path, error) from None
     if not whole:
         raise UsageError(f"{path} has been altered: its contents do not match its checksum.")
     return arrays, json.loads(metadata["description"])
 
 
+def read_description(path: Path) -> dict[str, Any]:
+    """The description alone, which is quick to read but not checked."""
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            return dict(json.loads((file.metadata() or {})["description"]))
+    except _UNREADABLE as error:
+        raise _unreadable(path, error) from None
+
+
+def _unreadable(path: Path, error: Exception) -> UsageError:
+    return UsageError(f"{path} is missing, cut off or not one of Tandem's files ({error}).")
+
+
 def require_known_format(version: int, path: Path) -> None:
     if version > FORMAT_VERSION:
-        raise UsageError(
+        raise NewerFormatError(
             f"{path} has format {version}, and this Tandem reads up to {FORMAT_VERSION}: upgrade Tandem."
         )
 

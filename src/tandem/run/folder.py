@@ -102,7 +102,14 @@ class RunFolder:
             raise UsageError(f"There is no checkpoint {checkpoint!r}: give 'final', 'best' or a step.")
         return self.checkpoints_folder / str(int(checkpoint)) / "policy.safetensors"
 
+    def state_file(self, step: int) -> Path:
+        return self.checkpoints_folder / str(step) / "state.safetensors"
+
+    def checkpoint_steps(self) -> list[int]:
+        """Oldest first. A checkpoint whose writing was cut short has no state file, and does not count."""
+        steps = (int(path.name) for path in self.checkpoints_folder.glob("*") if path.name.isdecimal())
+        return sorted(step for step in steps if self.state_file(step).exists())
+
     def saved_policies(self) -> list[str | int]:
-        steps = sorted(int(path.name) for path in self.checkpoints_folder.glob("*") if path.name.isdecimal())
-        choices: list[str | int] = ["final", "best", *steps]
+        choices: list[str | int] = ["final", "best", *self.checkpoint_steps()]
         return [choice for choice in choices if self.policy_file(choice).exists()]
