@@ -11,10 +11,12 @@ from typing import Any
 from gymnasium.vector import VectorEnv
 
 from tandem.envs import gymnasium_env, user_code
+from tandem.envs.compiled import CompiledEnv
+from tandem.envs.compiled_copies import CompiledCopies, Program
 from tandem.envs.copies import Copies
 from tandem.envs.gymnasium_env import GymSimulator
 from tandem.envs.gymnasium_vector import GymVector
-from tandem.envs.simulator import Envs, Opened, Seeds, Simulator
+from tandem.envs.simulator import Envs, Opened, Seeds
 from tandem.errors import UsageError
 from tandem.settings.storage import code_name
 from tandem.spaces.description import EnvSpaces
@@ -38,21 +40,23 @@ _ADAPTERS = {
 
 
 class EnvSource:
-    """Makes copies on demand. The first, made to learn the spaces, is not wasted: `copies` reuses it."""
+    """Makes copies on demand. The first, made to learn the spaces, is not wasted: `copies` reuses it.
+
+    A compiled environment is pure, so the first serves for all copies, and is compiled only once.
+    """
 
     def __init__(self, env: Any, kwargs: Mapping[str, Any] | None = None) -> None:
         self.given = user_code.absolute(env) if isinstance(env, str) and user_code.is_reference(env) else env
         self.kwargs = dict(kwargs or {})
-        self.is_instance = not isinstance(env, str | type) and hasattr(env, "step")
+        self.is_instance = not isinstance(env, str | type) and (hasattr(env, "step") or _is_gymnax_pair(env))
         if not (self.is_instance or isinstance(env, str) or callable(env)):
-            raise UsageError(
-                f"{env!r:.80} is not an environment: give its name, a function that makes one, or an instance."
-            )
+            raise UsageError(f"{env!r:.80} is not an environment: give its name, a maker or an instance.")
         if self.is_instance and self.kwargs:
             raise UsageError(
                 "'env_kwargs' cannot apply to an environment that is already made: pass its maker."
             )
         self._spare: Opened | None = None
+        self._programs: dict[Interface, Program] = {}  # kept, since every evaluation makes new copies
 
     @property
     def name(self) -> str | None:
@@ -77,18 +81,14 @@ class EnvSource:
     def fixed_count(self) -> int | None:
         """How many copies there must be, if `num_envs` has no say."""
         first = self.peek()
-        return (
-            first.count
-            if isinstance(first, GymVector)
-            else 1
-            if self.is_instance and not self.compiled
-            else None
-        )
+        if isinstance(first, GymVector):
+            return first.count
+        return 1 if self.is_instance and not self.compiled else None
 
     @functools.cached_property
     def compiled(self) -> bool:
         """Whether it is written in JAX, so that it can run inside the compiled loop."""
-        return not isinstance(self.peek(), Simulator | GymVector)
+        return isinstance(self.peek(), CompiledEnv)
 
     def open(self, index: int) -> Opened:
         return _adapt(self.given if self.is_instance else self._make(index))
@@ -96,16 +96,18 @@ class EnvSource:
     def copies(self, interface: Interface, count: int, seeds: Seeds, first_index: int = 0) -> Envs:
         """`count` copies, or `fixed_count` if there is one, whose `env_index` starts at `first_index`."""
         first: Any = self._spare if self._spare is not None and first_index == 0 else self.open(first_index)
+        if isinstance(first, CompiledEnv):
+            if interface not in self._programs or self._programs[interface].env is not first:
+                self._programs[interface] = Program(first, interface)
+            return CompiledCopies(self._programs[interface], count, seeds)
         if first is self._spare:
             self._spare = None
         if isinstance(first, GymVector):
             return first.connect(interface, seeds)
-        if not isinstance(first, Simulator):
-            return first.copies(interface, count, seeds)
         others: list[Any] = [] if self.is_instance else [self.open(first_index + i) for i in range(1, count)]
         if any(other.env is first.env for other in others):
             raise UsageError(
-                "The environment's maker returns the same object each time: make a new one, or set num_envs=1."
+                "The environment's maker returns one object each time: make a new one, or set num_envs=1."
             )
         return Copies([first, *others], interface, seeds)
 
@@ -114,10 +116,11 @@ class EnvSource:
         for opened in (envs, self._spare):
             if opened is not None and not self.is_instance:
                 opened.close()
-        self._spare = None
+        if not isinstance(self._spare, CompiledEnv):
+            self._spare = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_spare": None}
+        return self.__dict__ | {"_spare": None, "_programs": {}}
 
     def _make(self, index: int) -> Any:
         maker, kwargs = self._maker(), dict(self.kwargs)
@@ -148,7 +151,14 @@ def _parameters(function: Callable[..., Any]) -> Mapping[str, Any]:
         return {}
 
 
+def _is_gymnax_pair(env: Any) -> bool:
+    """An environment and its parameters, as `gymnax.make` returns them."""
+    return isinstance(env, tuple) and len(env) == 2 and hasattr(env[0], "step_env")
+
+
 def _adapt(env: Any) -> Opened:
+    if _is_gymnax_pair(env):
+        return importlib.import_module(_PACKAGES["gymnax"]).adapt(*env)
     if isinstance(env, VectorEnv):
         return GymVector(env)
     bases = [kind.__module__.partition(".")[0] for kind in type(env).__mro__]

@@ -1,0 +1,200 @@
+"""Many copies of a compiled environment: one pure step for them all, and `Envs` on top of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tandem.envs.compiled import Answer, CompiledEnv
+from tandem.envs.compiled_packing import AgentPacker, TeamsPacker
+from tandem.envs.gymnasium_env import require_legal_action
+from tandem.envs.simulator import Seeds, Tick, read_info
+from tandem.spaces.description import ONLY_AGENT
+from tandem.spaces.spec import Interface
+from tandem.spaces.teams import TeamsCodec
+from tandem.types import Array, Episode, Joint, Key, TimeStep, Tree, select
+
+
+class CopyState(NamedTuple):
+    """Where a copy is. In a batch, every leaf has a first axis of copies."""
+
+    state: list[Array]
+    key: Key  # the episode's, from which all its randomness comes
+    step: TimeStep  # the latest, packed
+    observation: Tree  # the latest as it was given, if a `RewardObjective` will read it
+    length: Array
+    returns: dict[str, Array]
+
+
+class Moves(NamedTuple):
+    """What one step did, for each copy."""
+
+    steps: Array  # environment steps taken
+    ended: Array  # its episode has just ended
+    info: dict[str, Array]  # the `info_keys`, which count where `ended`
+
+
+class Program:
+    """Steps copies as `Copies` does: one whose episode has ended ignores its action and starts the next."""
+
+    def __init__(self, env: CompiledEnv, interface: Interface) -> None:
+        self.env, self.interface, self._repeat = env, interface, interface.settings.action_repeat
+        self._packer = (TeamsPacker if interface.spaces.several_agents else AgentPacker)(interface)
+        self.info_keys = tuple(dict.fromkeys((*env.env.info_keys, *interface.settings.info_keys)))
+        read_info({key: _numbers(value, np) for key, value in env.blank_info.items()}, self.info_keys)
+        self._begin = jax.jit(self._begin_one) if interface.settings.jit else self._begin_one
+        self._types = jax.eval_shape(self._begin, np.zeros(2, np.uint32))
+        self.step_from_seeds = jax.jit(self._step_from_seeds)
+
+    def blank(self, count: int) -> CopyState:
+        """Copies that have yet to start."""
+        copies = self._types._replace(step=self.interface.codec.blank())
+        zeros = jax.tree.map(lambda leaf: np.zeros((count, *leaf.shape), leaf.dtype), copies)
+        step = jax.tree.map(lambda leaf: np.repeat(np.asarray(leaf)[None], count, 0), copies.step)
+        return zeros._replace(step=step)
+
+    def step(
+        self, copies: CopyState, action: Tree, starting: Array, keys: Callable[[], Key]
+    ) -> tuple[CopyState, Moves]:
+        """Step the copies that are alive, and start those that are `starting` from their `keys()`.
+
+        Under `vmap` a branch costs both its sides, so the branches are taken for the whole batch. Most
+        steps then pay for no reset.
+        """
+        acting, before = copies.step.alive, copies.length
+
+        def advance() -> tuple[CopyState, dict[str, Array]]:
+            moved, info = jax.vmap(self._decide_one)(copies, action)
+            return select(acting, moved, copies), info
+
+        no_info = {key: jnp.zeros(acting.shape, jnp.float32) for key in self.info_keys}
+        moved, info = jax.lax.cond(acting.any(), advance, lambda: (copies, no_info))
+        moves = Moves(moved.length - before, acting & ~moved.step.alive, info)
+
+        def restart() -> CopyState:
+            return select(starting, jax.vmap(self._begin)(keys()), moved)
+
+        return jax.lax.cond(starting.any(), restart, lambda: moved), moves
+
+    def stuck(self, step: TimeStep) -> dict[str, Any]:
+        """For each agent that has a mask, where it must act and may not."""
+        codec = self.interface.codec
+        if not isinstance(codec, TeamsCodec):
+            return {} if step.mask is None else {ONLY_AGENT: step.alive & ~step.mask.any(-1)}
+        assert isinstance(step.observation, Joint)
+        flags = {
+            name: team.alive & ~team.mask.any(-1)
+            for name, team in step.observation.teams.items()
+            if team.mask is not None
+        }
+        return {agent: flags[name][..., i] for name in flags for i, agent in enumerate(codec.members[name])}
+
+    def _step_from_seeds(
+        self, copies: CopyState, action: Tree, starting: Array, seeds: Array
+    ) -> tuple[CopyState, Moves]:
+        return self.step(copies, action, starting, lambda: jax.vmap(jax.random.PRNGKey)(seeds))
+
+    def _begin_one(self, key: Key) -> CopyState:
+        answer = self.env.reset(jax.random.fold_in(key, 0))
+        step, returns = self._packer.pack(None, answer, jnp.zeros(self._packer.size, jnp.float32))
+        step = step._replace(action=jax.tree.map(jnp.asarray, self.interface.codec.blank().action))
+        return CopyState(answer.state, key, step, self._kept(answer), jnp.zeros((), jnp.int32), returns)
+
+    def _decide_one(self, copy: CopyState, action: Tree) -> tuple[CopyState, dict[str, Array]]:
+        """One decision, held until `action_repeat` is reached, the episode ends or its agents change."""
+        # A NaN stops the run, and until then the environment is spared it.
+        raw_action = self._packer.to_env(jax.tree.map(jnp.nan_to_num, action))
+
+        def once(copy: CopyState, parts: Array) -> tuple[CopyState, Array, Answer]:
+            length = copy.length + 1
+            answer = self.env.step(jax.random.fold_in(copy.key, length), copy.state, raw_action)
+            parts = parts + self._packer.parts(copy.observation, raw_action, answer)
+            return (
+                copy._replace(state=answer.state, observation=self._kept(answer), length=length),
+                parts,
+                answer,
+            )
+
+        def again(latest: tuple[CopyState, Array, Answer]) -> Array:
+            moved, _, answer = latest
+            ended = answer.terminated | answer.truncated
+            unfinished = moved.length - copy.length < self._repeat
+            return (moved.length == copy.length) | (
+                unfinished & ~ended & self._packer.same_agents(copy.step, answer)
+            )
+
+        parts = jnp.zeros(self._packer.size, jnp.float32)
+        if self._repeat == 1:
+            moved, parts, answer = once(copy, parts)
+        else:
+            repeated = jax.jit(once)  # traced once, for both its shapes and the loop
+            blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(repeated, copy, parts)[2])
+            with jax.disable_jit(False):  # each copy has its own count, which Python cannot loop over
+                moved, parts, answer = jax.lax.while_loop(
+                    again, lambda latest: repeated(*latest[:2]), (copy, parts, blank)
+                )
+        step, earned = self._packer.pack(copy.step, answer, parts)
+        returns = jax.tree.map(jnp.add, copy.returns, earned)
+        info = {key: _numbers(answer.info[key], jnp).mean() for key in self.info_keys}
+        return moved._replace(step=step._replace(action=action), returns=returns), info
+
+    def _kept(self, answer: Answer) -> Tree:
+        if not self.interface.rewards.added:
+            return None
+        return jax.tree.map(lambda leaf: jnp.array(leaf, jnp.result_type(leaf)), answer.observation)
+
+
+def _numbers(value: Tree, xp: Any) -> Any:
+    """An entry of `info`, which may be a dict by agent, as one vector."""
+    return xp.concatenate([xp.zeros(0, xp.float32), *map(xp.ravel, jax.tree.leaves(value))]).astype(
+        xp.float32
+    )
+
+
+def require_legal_actions(stuck: Mapping[str, np.ndarray]) -> None:
+    for agent, flags in stuck.items():
+        require_legal_action(np.asarray(not flags.any()), agent)
+
+
+class CompiledCopies:
+    """`Envs` for a Python loop, as in evaluation and on workers: one compiled call a step."""
+
+    def __init__(self, program: Program, count: int, seeds: Seeds) -> None:
+        self.program, self.count, self._seeds = program, count, seeds
+        self.copies = self.program.blank(count)
+        self.started = [0] * count
+
+    def step(self, action: Tree) -> Tick:
+        acting = np.asarray(self.copies.step.alive)
+        starting, seeds = np.zeros(self.count, bool), np.zeros(self.count, np.uint32)
+        for index in np.flatnonzero(~acting).tolist():
+            if (seed := self._seeds(index, self.started[index])) is not None:
+                starting[index], seeds[index] = True, seed
+                self.started[index] += 1
+        with jax.disable_jit(not self.program.interface.settings.jit):
+            self.copies, moves = self.program.step_from_seeds(self.copies, action, starting, seeds)
+        step, moves, lengths, returns = jax.tree.map(
+            np.asarray, (self.copies.step, moves, self.copies.length, self.copies.returns)
+        )
+        require_legal_actions(self.program.stuck(step))
+        episodes = [
+            (index, Episode(_floats(returns, index), int(lengths[index]), _floats(moves.info, index)))
+            for index in np.flatnonzero(moves.ended).tolist()
+        ]
+        return Tick(step, acting | starting, int(moves.steps.sum()), episodes)
+
+    def call(self, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        env, result = self.program.env.call(method, args, kwargs)
+        self.program = Program(env, self.program.interface)
+        return [result] * self.count
+
+    def close(self) -> None:
+        pass
+
+
+def _floats(columns: Mapping[str, np.ndarray], index: int) -> dict[str, float]:
+    return {name: float(column[index]) for name, column in columns.items()}

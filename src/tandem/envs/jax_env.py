@@ -1,0 +1,43 @@
+"""The protocol for an environment that is written in JAX."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from gymnasium import Space
+
+from tandem.types import Key, Tree
+
+
+class JaxEnv:
+    """Gymnasium's API as two pure functions, so that collecting and learning compile into one loop.
+
+    Write them for one copy, which never resets itself. Tandem batches them, and may step a copy whose
+    episode is over and throw the result away.
+
+    For several agents, name them in `agents`. Observations, actions and rewards are then dicts with an
+    entry for every agent, present or not, and `terminated` and `truncated` speak of the whole episode.
+
+    Tandem reads these keys of `info`, which `reset` and `step` must then both give:
+      "action_mask"  which actions are legal; a dict by agent if there are several
+      "alive"        a flag for each agent that is to act next; by default all are
+      "state"        the global state of several agents, if `state_space` is set
+    """
+
+    observation_space: Space[Any] | dict[str, Space[Any]]  # one for all the agents, or a dict by agent
+    action_space: Space[Any] | dict[str, Space[Any]]
+    agents: Sequence[str] = ()
+    state_space: Space[Any] | None = None
+    reward_space: Space[Any] | None = None  # declares one agent's reward vector
+    info_keys: Sequence[str] = ()  # logged as each episode ends, beside those of the setting
+
+    def reset(self, key: Key) -> tuple[Tree, Tree, Mapping[str, Any]]:
+        """The state, the observation and `info`. The state is any pytree of arrays."""
+        raise NotImplementedError
+
+    def step(
+        self, key: Key, state: Tree, action: Tree
+    ) -> tuple[Tree, Tree, Tree, Any, Any, Mapping[str, Any]]:
+        """The next state and observation, the reward, `terminated`, `truncated` and `info`."""
+        raise NotImplementedError
