@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import jax
 import numpy as np
 
-from tandem.envs.copies import stack
+from tandem.envs.calls import Call
+from tandem.envs.copies import Copies, stack
+from tandem.envs.gymnasium_vector import GymVector
 from tandem.envs.source import EnvSource
 from tandem.errors import RunError
 from tandem.learn.parameters import by_name
 from tandem.run.actor import Actor, Weights, repeated
+from tandem.run.checkpoints import pack, under, unpack
 from tandem.run.compilation import Compiled
 from tandem.run.seeds import Stream, key_for, seed_for
 from tandem.types import Episode, Rollout, Row, TimeStep, Tree
@@ -24,12 +28,29 @@ class Harvest(NamedTuple):
     metrics: dict[str, float]  # about the collecting itself, such as restarts
 
 
+class Snapshot(NamedTuple):
+    """Where one `LocalCollector` has got to."""
+
+    arrays: dict[str, np.ndarray]
+    description: dict[str, Any]
+
+
+class CollectorLost(RunError):
+    """Collecting cannot go on, but all that was collected before is whole and can be checkpointed."""
+
+
 class Collector(Protocol):
     columns: int
 
     def collect(self, weights: Weights, ticks: int) -> Harvest: ...
 
     def call(self, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]: ...
+
+    def snapshots(self) -> list[Snapshot | None]:
+        """One for each `num_envs` columns, or None where a worker has been lost."""
+
+    def resume(self, snapshots: Sequence[Snapshot | None], calls: Sequence[Call], steps: int) -> int:
+        """Go on from snapshots, or afresh without one. Returns how many episodes could not be put back."""
 
     def close(self) -> None: ...
 
@@ -38,13 +59,9 @@ class LocalCollector:
     """`index` tells one collector's random streams and `env_index` values from another's."""
 
     def __init__(self, actor: Actor, source: EnvSource, index: int = 0) -> None:
-        settings, self._source = actor.settings, source
-        offset = index * settings.num_envs
-
-        def episode_seed(copy: int, episode: int) -> int:
-            return seed_for(settings.seed, Stream.TRAINING_EPISODES, offset + copy, episode)
-
-        self.envs = source.copies(actor.interface, settings.num_envs, episode_seed, offset)
+        settings, self._actor, self._source, self._index = actor.settings, actor, source, index
+        self._life: list[int] = []  # tells this collector's streams from those of any that it replaces
+        self.envs = source.copies(actor.interface, settings.num_envs, self._seed, index * settings.num_envs)
         self.columns, self.steps = self.envs.count, 0
         self._explore = Compiled(actor.explore, settings)
         self._state = actor.initial_state(self.columns, key_for(settings.seed, Stream.EXPLORE, index))
@@ -69,8 +86,41 @@ class LocalCollector:
     def call(self, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         return self.envs.call(method, args, kwargs)
 
+    def snapshots(self) -> list[Snapshot | None]:
+        actions, times = self.envs.journal() if isinstance(self.envs, Copies) else (None, None)
+        arrays = pack({"state": self._state, "step": self._step, "actions": actions})
+        return [Snapshot(arrays, {"times": times, "steps": self.steps, "life": self._life})]
+
+    def resume(self, snapshots: Sequence[Snapshot | None], calls: Sequence[Call], steps: int) -> int:
+        snapshot = snapshots[0] if snapshots else None
+        if snapshot is None or snapshot.description["times"] is None or not isinstance(self.envs, Copies):
+            self.start_afresh([steps], calls)
+            return self.columns if snapshot else 0
+        arrays, description = snapshot
+        self._state, self._step = unpack(self._state, arrays, "state"), unpack(self._step, arrays, "step")
+        self._life, self.steps = description["life"], description["steps"]
+        actions = under(arrays, "actions") or arrays.get("actions")  # a dict by team, or one array
+        if not self._actor.settings.replay_episodes:
+            actions = None
+        return self.envs.replay(actions, description["times"], calls, self._step)
+
+    def start_afresh(self, life: Sequence[int], calls: Sequence[Call]) -> None:
+        """Before the first `collect`: take up random streams that are new to the run, and repeat calls."""
+        self._life, self.steps = list(life), life[0]
+        key = key_for(self._actor.settings.seed, Stream.EXPLORE, self._index, *life)
+        self._state = self._state._replace(key=key)
+        if isinstance(self.envs, GymVector):  # it takes its one seed on connecting
+            self.envs.connect(self._actor.interface, self._seed)
+        for call in calls:
+            self.call(*copy.deepcopy(call))
+
     def close(self) -> None:
         self._source.release(self.envs)
+
+    def _seed(self, column: int, episode: int) -> int:
+        settings = self._actor.settings
+        column += self._index * settings.num_envs
+        return seed_for(settings.seed, Stream.TRAINING_EPISODES, column, episode, *self._life)
 
 
 def hold(moved: np.ndarray, new: Tree, old: Tree) -> Tree:

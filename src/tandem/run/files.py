@@ -42,6 +42,18 @@ def write_whole(path: Path, content: bytes) -> None:
         raise unwritable(path, error) from None
 
 
+def append(path: Path, content: bytes, sync: bool = False) -> None:
+    """Add to a log. A crash may cut the addition short, so its readers must allow for that."""
+    try:
+        with path.open("ab") as file:
+            file.write(content)
+            if sync:
+                file.flush()
+                os.fsync(file.fileno())
+    except OSError as error:
+        raise unwritable(path, error) from None
+
+
 def unwritable(path: Path, error: OSError) -> RunError:
     return RunError(f"{path} could not be written: {error.strerror}. What was saved before is whole.")
 

@@ -13,7 +13,7 @@ from typing import Any
 import filelock
 
 from tandem.errors import UsageError
-from tandem.run.files import read_json, require_known_format
+from tandem.run.files import read_description, read_json, require_known_format
 
 
 class RunFolder:
@@ -77,6 +77,22 @@ class RunFolder:
 
     def settings(self) -> dict[str, Any]:
         return read_json(self.settings_file)
+
+    def final(self) -> dict[str, Any]:
+        """The final policy's description, with its `step`. Empty if there is none that can be read."""
+        try:
+            return read_description(self.policy_file("final"))
+        except UsageError:
+            return {}
+
+    def finished(self, steps: int | None = None) -> bool:
+        """Whether the run has been checkpointed at `steps` or later: by default, at its own total."""
+        final = self.final()
+        return bool(
+            self.holds_run
+            and final.get("checkpointed")
+            and final["step"] >= (steps or self.settings()["steps"])
+        )
 
     def metrics(self) -> list[dict[str, Any]]:
         """Every whole row. A crash may have cut the last one."""

@@ -8,24 +8,36 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from tensorboardX import SummaryWriter
 
-from tandem.errors import RunError
+from tandem.run.events import EventLog
+from tandem.run.files import append, write_whole
 from tandem.run.folder import RunFolder
 from tandem.run.runtime import Advance
 
 
 class Logbook:
-    def __init__(self, folder: RunFolder) -> None:
-        self.rows: list[dict[str, Any]] = folder.metrics()
-        self.totals: dict[str, list[float]] = {}  # each metric's sum and count since the last row
+    """Opening one drops whatever was written after `step`, where the checkpoint that has `saved` was made."""
+
+    def __init__(self, folder: RunFolder, step: int = 0, saved: Mapping[str, Any] | None = None) -> None:
+        saved = saved or {"totals": {}, "events": {}}
+        self.rows: list[dict[str, Any]] = [row for row in folder.metrics() if row["step"] <= step]
+        self.totals: dict[str, list[float]] = saved[
+            "totals"
+        ]  # each metric's sum and count since the last row
         self.latest: dict[str, float] = {}
         self._file = folder.metrics_file
-        self._events = SummaryWriter(str(folder.events_folder), flush_secs=10)
+        write_whole(self._file, "".join(json.dumps(row) + "\n" for row in self.rows).encode())
+        self._events = EventLog(folder.events_folder, step, saved["events"])
+
+    def save(self) -> dict[str, Any]:
+        """For a checkpoint, which must not reach the disk before the rows that it follows."""
+        append(self._file, b"", sync=True)
+        return {"totals": self.totals, "events": self._events.sizes()}
 
     def note(self, advance: Advance) -> None:
-        for name, (total, count) in advance.totals.items():
-            self._add(name, float(total), float(count))
+        for name, totals in advance.totals.items():
+            for total, count in np.reshape(totals, (-1, 2)).tolist():
+                self._add(name, total, count)
         for episode in advance.episodes:
             for name, value in {**episode.returns, "length": episode.length, **episode.info}.items():
                 self._add(f"train/{name}", value, 1)
@@ -47,22 +59,11 @@ class Logbook:
         row = {
             name: value if math.isfinite(value) else None for name, value in row.items()
         }  # JSON has no NaN
-        try:
-            with self._file.open("a", encoding="utf-8") as file:
-                file.write(json.dumps(row) + "\n")
-        except OSError as error:
-            raise RunError(f"{self._file} could not be written: {error.strerror}.") from None
-        for name, value in row.items():
-            if name != "step" and value is not None:
-                self._events.add_scalar(name, value, row["step"])
+        append(self._file, (json.dumps(row) + "\n").encode())
+        self._events.add_scalars({name: value for name, value in row.items() if name != "step"}, row["step"])
         self.totals = {}
         self.rows.append(row)
         return row
 
     def write_histograms(self, arrays: Mapping[str, np.ndarray], step: int) -> None:
-        for name, values in arrays.items():
-            if values.size and np.isfinite(values).all():
-                self._events.add_histogram(name, values, step)
-
-    def close(self) -> None:
-        self._events.close()
+        self._events.add_histograms(arrays, step)

@@ -9,20 +9,23 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from tandem.envs.calls import Call
 from tandem.errors import RunError
 from tandem.learn.learner import Conditions, Parameters
 from tandem.run.actor import Weights
-from tandem.run.collector import Collector
+from tandem.run.checkpoints import Checkpoint, logger, pack, under, unpack
+from tandem.run.collector import Collector, CollectorLost, Snapshot
 from tandem.run.compilation import Compiled
 from tandem.run.cycle import Cycle, Report, TrainState, with_conditions
+from tandem.run.replay_files import LocalReplay, Replay
 from tandem.run.seeds import Stream, key_for
-from tandem.types import Episode, Rollout
+from tandem.types import Episode, Rollout, Tree
 
 
 class Advance(NamedTuple):
     """What happened in one call of `Runtime.advance`."""
 
-    totals: dict[str, np.ndarray]  # each metric's sum and count
+    totals: dict[str, np.ndarray]  # each metric's sum and count: [2], or [cycles, 2]
     episodes: list[Episode]
     metrics: dict[str, float]  # logged as they are
 
@@ -64,6 +67,25 @@ class Runtime:
     def restore_collection(self, arrays: Mapping[str, np.ndarray], description: Mapping[str, Any]) -> None:
         raise NotImplementedError
 
+    def replay(self) -> Replay:
+        return LocalReplay(self.state.store)
+
+    def resume(self, checkpoint: Checkpoint, calls: Sequence[Call]) -> None:
+        """Take up a run before the first `advance`. `calls` are all that its environments have had."""
+        self.steps = checkpoint.step
+        self._restore_state(checkpoint)
+        self._resume_collecting(checkpoint, calls)
+
+    def _restore_state(self, checkpoint: Checkpoint) -> None:
+        # Only its shapes are kept, so that the empty ring is freed before the saved one is loaded.
+        self.state = shapes_of(self.state)
+        self.state, self.weights = checkpoint.restore(self.state, self.weights)
+
+    def _resume_collecting(self, checkpoint: Checkpoint, calls: Sequence[Call]) -> None:
+        for call in calls:
+            self.call_envs(*call)
+        self.restore_collection(under(checkpoint.arrays, "collection"), checkpoint.description["collection"])
+
     def close(self) -> None:
         pass
 
@@ -90,7 +112,8 @@ class Runtime:
         ]
         if faults:
             raise RunError(
-                f"{faults[0]} by step {self.steps}. Lower 'lr', set 'max_grad_norm', or check the rewards' size."
+                f"{faults[0]} by step {self.steps}. Lower 'lr', set 'max_grad_norm', "
+                "or check the rewards' size."
             )
         self.weights = report.weights
         return totals
@@ -118,6 +141,11 @@ class CollectingRuntime(Runtime):
         )
         try:
             harvest = self.collector.collect(self.weights, self.cycle.feed.ticks)
+        except CollectorLost:
+            if learning:  # leave the state whole, for a last checkpoint
+                self.accept(learning.result())
+                self.pending = None
+            raise
         finally:
             report = learning.result() if learning else None
         self.steps += int(harvest.rollout.steps)
@@ -136,6 +164,42 @@ class CollectingRuntime(Runtime):
     def call_envs(self, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         return self.collector.call(method, args, kwargs)
 
+    def collection_state(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+        snapshots = self.collector.snapshots()
+        arrays = pack({"pending": self.pending, "collectors": [each and each.arrays for each in snapshots]})
+        return arrays, {"collectors": [each and each.description for each in snapshots]}
+
+    def _resume_collecting(self, checkpoint: Checkpoint, calls: Sequence[Call]) -> None:
+        arrays, snapshots = under(checkpoint.arrays, "collection"), []
+        if len(checkpoint.ring.cursor) == self.cycle.columns:
+            snapshots = [
+                description and Snapshot(under(arrays, f"collectors.{index}"), description)
+                for index, description in enumerate(checkpoint.description["collection"]["collectors"])
+            ]
+            if "pending.steps" in arrays:
+                self.pending = unpack(self._blank_rollout(), arrays, "pending")
+        else:  # the pending rollout has the old number of columns: its steps count, but its rows are dropped
+            self.state = with_conditions(self.state, steps=jax.device_put(np.int32(self.steps)))
+        lost = self.collector.resume(snapshots, calls, self.steps)
+        if lost and self.settings.replay_episodes:
+            logger.warning(
+                "%d of the %d environments could not be put back where they were at step %d, so they start "
+                "their next episodes, and this run will differ from an unbroken one. An environment can be "
+                "put back if each episode depends only on the seed of its `reset` and on its actions.",
+                *(lost, self.cycle.columns, self.steps),
+            )
+
+    def _blank_rollout(self) -> Rollout:
+        leading = self.cycle.feed.ticks, self.cycle.columns
+        rows = jax.tree.map(
+            lambda leaf: jax.ShapeDtypeStruct(leading + leaf.shape, leaf.dtype), self.cycle.feed.blank
+        )
+        return Rollout(rows, np.zeros(leading, bool), np.int32(0))  # type: ignore[arg-type]
+
     def close(self) -> None:
         self._thread.shutdown()
         self.collector.close()
+
+
+def shapes_of(tree: Tree) -> Tree:
+    return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), tree)

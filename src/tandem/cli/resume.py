@@ -1,0 +1,40 @@
+"""`tandem resume`."""
+
+from collections.abc import Sequence
+
+from tandem.api.recipe import Recipe
+from tandem.api.train import follow
+from tandem.cli.parsing import Parser, flag_value
+from tandem.cli.train import announce
+from tandem.errors import UsageError
+from tandem.run.folder import RunFolder
+from tandem.settings.common import Settings
+
+
+def main(arguments: Sequence[str]) -> None:
+    parser = Parser("resume", "Continue a run from its latest checkpoint, with the settings that it had.")
+    parser.add_argument("dir", metavar="DIR", help="a run's folder")
+    parser.add_argument(
+        "--algorithm", metavar="FILE.py:BUILD", help="your own algorithm or config, if the run used one"
+    )
+    parser.add_argument("--env", metavar="FILE.py:MAKE", help="your own environment, if the run used one")
+    changeable = Settings.marked("resumable")
+    for name in changeable:
+        meaning = Settings.fields()[name].metadata["help"].replace("%", "%%")
+        parser.add_argument(f"--{name.replace('_', '-')}", nargs="*", metavar="VALUE", help=meaning)
+    options, others = parser.parse_known_args(arguments)
+    if others:
+        parser.error(f"{others[0].partition('=')[0]} is not among the settings that can change on resuming")
+
+    folder = RunFolder(options.dir)
+    about = folder.description()
+    recipe = Recipe.stored(about, folder.settings(), options.algorithm)
+    words = {name: getattr(options, name) for name in changeable if getattr(options, name) is not None}
+    changes = {name: flag_value(type(recipe.settings), name, own) for name, own in words.items()}
+    env = options.env or about["env"]
+    if env is None:
+        raise UsageError(
+            f"This run's environment was a Python object ({about['env_label']}), which a run does not store. "
+            "Name it with --env file.py:make_env, or repeat the first call with resume=True."
+        )
+    announce(follow(recipe.with_settings(**changes), env, folder.path, resume=True))
