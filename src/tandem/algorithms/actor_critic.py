@@ -123,7 +123,7 @@ class Networks:
                 fitted = models["policy"](context.targets["torso"].over(batch)[1], batch.next_step.mask)
             loss, metrics = policy_loss(fitted, models, batch, context)
             for name, extra in (settings.extra_losses or {}).items():
-                term, own = _extra_term(name, extra(view(output, context), batch, context))
+                term, own = extra_term(name, extra(view(output, context), batch, context))
                 loss, metrics = loss + term, metrics | own
             return loss, metrics
 
@@ -145,7 +145,7 @@ class Networks:
         noise = (
             None
             if self.spec.discrete
-            else Exploration(_correlated_noise, np.zeros(self.spec.action_size, np.float32))
+            else Exploration(correlated_noise, np.zeros(self.spec.action_size, np.float32))
         )
         return Algorithm(
             groups | dict(duals),
@@ -160,7 +160,7 @@ class Networks:
         )
 
 
-def _extra_term(name: str, result: Any) -> tuple[Array, Metrics]:
+def extra_term(name: str, result: Any) -> tuple[Array, Metrics]:
     term, metrics = result if isinstance(result, tuple) else (result, {})
     if jnp.ndim(term):
         raise UsageError(
@@ -169,10 +169,10 @@ def _extra_term(name: str, result: Any) -> tuple[Array, Metrics]:
     return term, {f"loss/{name}": term} | {f"{name}/{key}": value for key, value in metrics.items()}
 
 
-def _correlated_noise(
+def correlated_noise(
     models: Models, step: TimeStep, policy: Any, noise: Array, context: Context
 ) -> tuple[Array, Array]:
     """Standard normal noise at every step, but remembering some of the last, which explores further."""
-    kept = jnp.where(step.first[:, None], 0, context.settings.noise_correlation)
+    kept = jnp.where(step.first[..., None], 0, context.settings.noise_correlation)
     noise = kept * noise + jnp.sqrt(1 - kept**2) * jax.random.normal(context.key, noise.shape)
     return policy.from_noise(noise), noise

@@ -38,6 +38,7 @@ class Context:
     progress: Array  # from 0 to 1 over `schedule_steps`
     steps: Array  # environment steps so far, which stop counting at `schedule_steps`
     return_scale: Array  # times this, a reward or value is in the environment's units; [] or [objectives]
+    team_scales: Mapping[str, Array]  # the same for each team's own rewards
     targets: Models = field(default_factory=dict)  # not while acting
     prepared: Any = None  # what `prepare` returned, for the rows of this batch
     due: Mapping[str, Any] = field(default_factory=dict)  # whether each group steps in this update

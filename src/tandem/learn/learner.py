@@ -111,10 +111,11 @@ class Learner:
     def context(self, conditions: Conditions, key: Key, training: bool = True) -> Context:
         horizon = self.settings.schedule_steps or self.settings.steps
         steps = jnp.minimum(conditions.steps, horizon)
-        settings = LiveSettings(self.settings, conditions.live)
-        return Context(
-            settings, key, training, steps / horizon, steps, return_scale(conditions.return_peaks["reward"])
+        settings, scales = (
+            LiveSettings(self.settings, conditions.live),
+            jax.tree.map(return_scale, conditions.return_peaks),
         )
+        return Context(settings, key, training, steps / horizon, steps, scales["reward"], scales["teams"])
 
     def update(self, state: LearnerState, batch: Batch) -> tuple[LearnerState, Outcome]:
         prepared = self.prepare(state, batch)

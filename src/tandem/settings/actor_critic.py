@@ -104,11 +104,12 @@ class ActorCritic(OffPolicy):
                 "A categorical critic either follows the returns (normalize_returns=True, no 'support') "
                 "or has a fixed 'support' (normalize_returns=False): choose one."
             )
-        extra = self.extra_losses
-        if extra is not None and not (isinstance(extra, Mapping) and all(map(callable, extra.values()))):
-            raise UsageError(
-                "'extra_losses' must be a dict of functions `fn(policy, batch, context)`, by name."
-            )
+        check_extra_losses(self.extra_losses)
+
+
+def check_extra_losses(extra: Any) -> None:
+    if extra is not None and not (isinstance(extra, Mapping) and all(map(callable, extra.values()))):
+        raise UsageError("'extra_losses' must be a dict of functions `fn(policy, batch, context)`, by name.")
 
 
 class MPO(ActorCritic):
