@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
-import os
-import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,15 +9,14 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from tandem.envs.gymnasium_env import GymSimulator
+from tandem.envs.rendering import choose_mujoco_renderer
 from tandem.errors import UsageError, import_extra, nearest
 from tandem.spaces.description import EnvSpaces
 
 
 def make(name: str, **task_kwargs: Any) -> Any:
     """`name` is DOMAIN-TASK."""
-    if sys.platform == "linux" and "DISPLAY" not in os.environ and "MUJOCO_GL" not in os.environ:
-        # The choice is fixed at import. With no screen, the default searches slowly and warns.
-        os.environ["MUJOCO_GL"] = "egl" if _has_egl() else "disable"
+    choose_mujoco_renderer()
     suite = import_extra("dm_control.suite", "dm-control")
     tasks = {f"{domain}-{task}": (domain, task) for domain, task in suite.ALL_TASKS}
     if name not in tasks:
@@ -28,14 +24,6 @@ def make(name: str, **task_kwargs: Any) -> Any:
             f"dm_control has no task '{name}'.{nearest(name, tasks)} Tasks are named DOMAIN-TASK."
         )
     return suite.load(*tasks[name], task_kwargs=task_kwargs)
-
-
-def _has_egl() -> bool:
-    try:
-        ctypes.CDLL("libEGL.so.1")
-    except OSError:
-        return False
-    return True
 
 
 class DmSimulator(GymSimulator):

@@ -28,6 +28,7 @@ from tandem.learn.algorithm import (
 )
 from tandem.learn.optimizers import optimizer_of
 from tandem.learn.parameters import Blueprint
+from tandem.ops.keys import offset_key
 from tandem.settings.common import Settings
 from tandem.types import Array, Batch, Key, Metrics, Tree
 
@@ -138,12 +139,14 @@ class Learner:
         self, state: LearnerState, batch: Batch, prepared: Tree, losses: Sequence[str], step: Array | int = 0
     ) -> tuple[Gradients, Outcome]:
         """The summed gradients of `losses`, for the groups that they train. `step` varies their keys."""
-        context = dataclasses.replace(self._update_context(state, 1 + step), prepared=prepared)
+        context = dataclasses.replace(
+            self._update_context(state, 1 + step * (len(self.algorithm.losses) + 1)), prepared=prepared
+        )
         gradients: Gradients = {}
         totals, priorities = [], []
         for index, name in enumerate(losses):
             due = _all(context.due[group] for group in self.algorithm.losses[name].groups)
-            own = dataclasses.replace(context, key=jax.random.fold_in(context.key, index))
+            own = dataclasses.replace(context, key=offset_key(context.key, 1 + index, 0))
             part, reported, priority = run_if(
                 due, functools.partial(self._differentiate, name, state, batch, own)
             )
@@ -183,7 +186,7 @@ class Learner:
         return state._replace(targets=targets, updates=state.updates + 1)
 
     def _update_context(self, state: LearnerState, stream: Array | int) -> Context:
-        key = jax.random.fold_in(jax.random.fold_in(state.key, state.updates), stream)
+        key = offset_key(state.key, stream, state.updates)
         due = {name: _is_due(state.updates, group.every) for name, group in self.algorithm.groups.items()}
         return dataclasses.replace(
             self.context(state.conditions, key), targets=self.models(state.targets), due=due

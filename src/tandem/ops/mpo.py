@@ -6,16 +6,18 @@ Optimization. `shares` [B] weighs the states and sums to one. `log_prior` [B, N]
 candidates, and the target policy's log-probability for enumerated ones.
 """
 
+import math
+
 import jax
 import jax.numpy as jnp
 from jax.lax import stop_gradient
 
-from tandem.ops.distributions import Categorical, Gaussian
+from tandem.ops.distributions import ILLEGAL, Categorical, Gaussian
 from tandem.ops.shapes import check_shapes
 from tandem.types import Array
 
 SMALLEST_TEMPERATURE = 1e-6
-_BISECTIONS = 18
+_BISECTIONS = 10
 
 
 def action_weights(q: Array, log_prior: Array, temperature: Array) -> Array:
@@ -42,21 +44,27 @@ def weights_kl(q: Array, log_prior: Array, temperature: Array, shares: Array) ->
 
 
 def solve_temperature(q: Array, log_prior: Array, budget: Array, shares: Array) -> Array:
-    """The minimiser of `temperature_loss`, [K], by bisecting its derivative in ln η."""
+    """The minimiser of `temperature_loss`, [K]: its derivative's root in ln η, bisected then interpolated."""
+    # With states on the last axis, the sums over a few candidates vectorise.
+    advantage, prior = _advantage(q, log_prior).T, jnp.exp(log_prior).T  # [K, N, B] and [N, B]
 
-    def halve(_: Array, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
-        low, high = bracket
-        middle = (low + high) / 2
-        too_sharp = weights_kl(q, log_prior, jnp.exp(middle), shares) > budget
-        return jnp.where(too_sharp, middle, low), jnp.where(too_sharp, high, middle)
+    def halve(_: Array, bracket: Array) -> Array:
+        """`bracket` [2, 2, K] holds ln η and KL - ε at its lower end, and at its upper."""
+        middle = bracket[:, 0].mean(0)
+        tilt = advantage * jnp.exp(-middle)[:, None, None]
+        weights = prior * jnp.exp(tilt)
+        total = jnp.maximum(weights.sum(1), 1e-30)
+        excess = jnp.sum(shares * (jnp.sum(weights * tilt, 1) / total - jnp.log(total)), -1) - budget
+        return jnp.where(jnp.stack([excess > 0, excess <= 0])[:, None], jnp.stack([middle, excess]), bracket)
 
-    # By Hoeffding's lemma the KL is at most (range of q / η)² / 8, so the root is below this.
-    spread = jnp.max(jnp.where(shares[:, None] > 0, q.max(1) - q.min(1), 0), 0)
-    high = jnp.log(jnp.maximum(spread / jnp.sqrt(8 * budget), SMALLEST_TEMPERATURE))
-    low, high = jax.lax.fori_loop(
-        0, _BISECTIONS, halve, (jnp.full_like(high, jnp.log(SMALLEST_TEMPERATURE)), high)
+    # By Hoeffding's lemma the KL is at most (range of q / η)² / 8, so the root is well below this.
+    spread = jnp.max(jnp.where(shares > 0, -advantage, 0), (1, 2))
+    highest = jnp.log(jnp.maximum(spread / jnp.sqrt(budget), SMALLEST_TEMPERATURE))
+    start = jnp.array(
+        [[jnp.full_like(highest, math.log(SMALLEST_TEMPERATURE)), 0 * budget], [highest, -budget]]
     )
-    return jnp.exp((low + high) / 2)
+    (low, over), (high, under) = jax.lax.fori_loop(0, _BISECTIONS, halve, start)
+    return jnp.exp(low + (high - low) * over / jnp.maximum(over - under, 1e-30))
 
 
 def out_of_bounds_cost(actions: Array) -> Array:
@@ -90,9 +98,13 @@ def fit_categorical(
 
 
 def _tilted(q: Array, log_prior: Array, temperature: Array) -> Array:
-    # Centred first: at a small temperature, q / η would swamp the prior in float32.
-    best = jnp.max(jnp.where(log_prior[..., None] > -1e9, q, -jnp.inf), 1, keepdims=True)
-    return log_prior[..., None] + (q - best) / temperature
+    return log_prior[..., None] + _advantage(q, log_prior) / temperature
+
+
+def _advantage(q: Array, log_prior: Array) -> Array:
+    """q less the best legal candidate's. At a small temperature, q itself would swamp the prior in float32."""
+    legal = log_prior[..., None] > ILLEGAL / 2
+    return jnp.where(legal, q - jnp.max(jnp.where(legal, q, -jnp.inf), 1, keepdims=True), 0)
 
 
 def _mean(values: Array, shares: Array) -> Array:

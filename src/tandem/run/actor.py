@@ -12,6 +12,7 @@ from tandem.learn.algorithm import Context
 from tandem.learn.learner import Conditions, Learner, LearnerState, Parameters, return_scale
 from tandem.learn.live import live_values
 from tandem.ops.distributions import Distribution
+from tandem.ops.keys import offset_key
 from tandem.spaces.spec import Interface
 from tandem.types import Carry, Joint, Key, TimeStep, Tree, select
 
@@ -102,7 +103,7 @@ class Actor:
 
     def explore(self, weights: Weights, step: TimeStep, state: ActorState) -> tuple[Tree, Tree, ActorState]:
         """The action to try, what the algorithm records beside it, and the next state."""
-        key, policy_key, explore_key, warm_up_key = jax.random.split(state.key, 4)
+        key, policy_key, explore_key, warm_up_key = (offset_key(state.key, stream, 1) for stream in range(4))
         choice = self.choose(weights, step, state.carry, policy_key, training=True)
         exploration = state.exploration
         if self.algorithm.explore:

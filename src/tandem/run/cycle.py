@@ -9,12 +9,16 @@ import jax.numpy as jnp
 
 from tandem.errors import UsageError
 from tandem.learn.learner import Conditions, LearnerState, Parameters, Totals, add_totals, return_scale
+from tandem.ops.keys import offset_key
 from tandem.ops.returns import running_returns
 from tandem.run.actor import Actor, Weights, repeated
 from tandem.run.feed import Feed, ReplayFeed, RolloutFeed, Sample, Store
 from tandem.run.seeds import Stream, key_for
 from tandem.settings.common import OffPolicy, OnPolicy
 from tandem.types import Array, Batch, Joint, Key, Rollout, Row, TimeStep, Tree, select
+
+# Random streams far from the learner's own, which count up from 0.
+_SAMPLING, _POSTPROCESSING = 2**31 - 1, 2**31 - 2
 
 
 class TrainState(NamedTuple):
@@ -110,9 +114,7 @@ class Cycle:
 
     def sample(self, state: TrainState) -> Sample:
         """The raw batch that the next update will use."""
-        key = jax.random.fold_in(
-            state.learner.key, ~state.learner.updates.astype(jnp.uint32)
-        )  # apart from the learner's own keys
+        key = offset_key(state.learner.key, _SAMPLING, state.learner.updates)
         return self.feed.sample(state.store, key, state.learner.conditions.live)
 
     def update(self, state: TrainState, sample: Sample | None = None) -> tuple[TrainState, Totals]:
@@ -165,7 +167,7 @@ class Cycle:
             learner.conditions, self.actor.codec.stack(rows.step, rows.carry.frames)[0]
         )
         context = self.learner.context(
-            learner.conditions, jax.random.fold_in(learner.key[::-1], learner.conditions.steps)
+            learner.conditions, offset_key(learner.key, _POSTPROCESSING, learner.conditions.steps)
         )
         return self.learner.algorithm.postprocess(
             self.learner.models(learner.parameters), rows, encoded, context
