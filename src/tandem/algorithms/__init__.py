@@ -5,4 +5,7 @@ FAMILIES = {
     "MPO": "tandem.algorithms.mpo",
     "DDPG": "tandem.algorithms.ddpg",
     "SAC": "tandem.algorithms.sac",
+    "QLearning": "tandem.algorithms.q_learning",
+    "PPO": "tandem.algorithms.ppo",
+    "MADDPG": "tandem.algorithms.maddpg",
 }

@@ -5,6 +5,7 @@ from typing import Any
 from tandem.errors import UsageError, nearest
 from tandem.settings.actor_critic import DDPG, MPO, SAC
 from tandem.settings.common import Settings, Task
+from tandem.settings.teams import MADDPG, PPO, QLearning
 
 ALGORITHMS: dict[str, tuple[type[Settings], dict[str, Any]]] = {
     "mpo": (MPO, {}),
@@ -15,6 +16,16 @@ ALGORITHMS: dict[str, tuple[type[Settings], dict[str, Any]]] = {
     "td3": (DDPG, {"critics": 2, "policy_every": 2, "target_noise": 0.2}),
     "d4pg": (DDPG, {"critic": "categorical", "action_gradient_clip": 1.0}),
     "sac": (SAC, {}),
+    "dqn": (QLearning, {}),
+    "ppo": (PPO, {}),
+    "iql": (QLearning, {}),
+    "madqn": (QLearning, {}),
+    "vdn": (QLearning, {"mixer": "sum"}),
+    "qmix": (QLearning, {"mixer": "monotonic"}),
+    "ippo": (PPO, {}),
+    "mappo": (PPO, {"critic_view": "global"}),
+    "maddpg": (MADDPG, {}),
+    "mad4pg": (MADDPG, {"critic": "categorical", "action_gradient_clip": 1.0}),
 }
 
 

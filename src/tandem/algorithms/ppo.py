@@ -1,0 +1,132 @@
+"""Proximal policy optimisation: PPO, IPPO and MAPPO, which differ only in what the critic sees.
+
+Schulman et al. 2017, Proximal Policy Optimization Algorithms; Yu et al. 2022, The Surprising
+Effectiveness of PPO in Cooperative Multi-Agent Games.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import optax
+from jax.lax import stop_gradient
+
+from tandem.algorithms.actor_critic import critic_input
+from tandem.algorithms.teams import Team, assemble, teams_of
+from tandem.learn.algorithm import Algorithm, Context, Group, Loss, Models, Stage
+from tandem.nets.heads import CategoricalHead, GaussianHead
+from tandem.nets.layers import MLP, split
+from tandem.ops import ppo
+from tandem.ops.teams import mean_over_agents
+from tandem.settings.teams import PPO
+from tandem.spaces.spec import Spec
+from tandem.types import Array, Batch, Key, Metrics, TimeStep
+
+
+class Estimate(NamedTuple):
+    """What is fixed before the epochs, each [B, agents]."""
+
+    value: Array
+    target: Array
+    advantage: Array  # standardised
+
+
+def lambda_return(batch: Batch, value: Array, next_value: Array, context: Context) -> Array:
+    """The target y = A + V for each row of a rollout, which lies one copy after another."""
+    errors = batch.reward + batch.discount * next_value - value
+    time_major = (
+        x.reshape(-1, context.settings.rollout_length, *x.shape[1:]).swapaxes(0, 1)
+        for x in (errors, batch.discount, batch.weight > 0)
+    )
+    advantages = ppo.advantages(*time_major, gae_lambda=context.settings.gae_lambda)
+    return value + advantages.swapaxes(0, 1).reshape(value.shape)
+
+
+def build(spec: Spec[PPO], key: Key) -> Algorithm:
+    settings, teams = spec.settings, teams_of(spec, key)
+    centralised = settings.critic_view == "global"
+
+    def value_of(team: Team, models: Models, features: Array, step: TimeStep) -> Array:
+        state = [step.state[:, None]] if centralised else []
+        return models[team.label("critic")](critic_input(features, team.step(step)), *state)[..., 0]
+
+    def prepare(models: Models, batch: Batch, context: Context) -> dict[str, Estimate]:
+        batches, values, next_values = [team.batch(batch) for team in teams], [], []
+        for team, own in zip(teams, batches, strict=True):
+            features, next_features = models[team.label("torso")].over(own)
+            values.append(value_of(team, models, features, batch.step))
+            next_values.append(value_of(team, models, next_features, batch.next_step))
+        if teams[0].shares_reward:
+            # One return for all, from the mean of the agents' values, so that it carries on past a death.
+            value = mean_over_agents(values, [own.step.alive for own in batches])
+            next_value = mean_over_agents(next_values, [team.goes_on(batch) for team in teams])
+            shared = lambda_return(batch, value, next_value, context)[:, None]
+            targets = [jnp.broadcast_to(shared, own.weight.shape) for own in batches]
+        else:
+            targets = [lambda_return(*own, context) for own in zip(batches, values, next_values, strict=True)]
+        return {
+            team.label("ppo"): Estimate(value, target, ppo.standardize(target - value, own.weight > 0))
+            for team, own, value, target in zip(teams, batches, values, targets, strict=True)
+        }
+
+    def features_for(network: str, features: Array) -> Array:
+        return features if settings.encoder_trained_by in (network, "both") else stop_gradient(features)
+
+    def loss(team: Team, models: Models, batch: Batch, context: Context) -> tuple[Array, Metrics]:
+        """The policy's and the critic's losses as one, so that the torso runs once for both."""
+        own, old, live = team.batch(batch), context.prepared[team.label("ppo")], context.settings
+        features, _ = models[team.label("torso")].over(own)
+        policy = models[team.label("policy")](features_for("policy", features), own.step.mask)
+        log_ratio = jnp.where(own.weight > 0, policy.log_prob(own.action) - team.part(batch.extras), 0)
+        ratio, entropy = jnp.exp(log_ratio), own.mean(policy.entropy())
+        surrogate = own.mean(ppo.clipped_surrogate(ratio, old.advantage, live.clip))
+        value = value_of(team, models, features_for("critic", features), batch.step)
+        critic_loss = own.mean(ppo.value_loss(value, old.value, old.target, settings.value_clip))
+        extra, extra_metrics = team.extra_losses(policy, own, context)
+        metrics = {
+            "policy/entropy": entropy,
+            "policy/kl": own.mean(ratio - 1 - log_ratio),
+            "policy/clipped": own.mean(jnp.abs(ratio - 1) > live.clip),
+            "critic/loss": critic_loss,
+            "critic/value": own.mean(value) * team.scale(context),
+        }
+        total = extra - surrogate - live.entropy_weight * entropy + live.value_weight * critic_loss
+        return total, team.labelled(metrics) | extra_metrics
+
+    groups, losses = {}, {}
+    for team in teams:
+        policy_key, critic_key = split(team.key)
+        policy = _policy_head(team, policy_key)
+        inputs = team.torso.size + team.spec.state_size + centralised * spec.state_size
+        critic = MLP(inputs, 1, settings, critic_key, hidden=settings.critic_hidden, gain=0.1)
+        adam = functools.partial(Group, direction=optax.scale_by_adam(eps=1e-5))
+        torso_lr = "critic_lr" if settings.encoder_trained_by == "critic" else "policy_lr"
+        own = team.labelled(
+            {
+                "torso": adam(team.torso, lr=torso_lr),
+                "policy": adam(policy, lr="policy_lr"),
+                "critic": adam(critic, lr="critic_lr"),
+            }
+        )
+        groups |= own
+        losses[team.label("ppo")] = Loss(functools.partial(loss, team), tuple(own))
+    return assemble(
+        teams,
+        groups,
+        losses,
+        "policy",
+        lambda team, head, features, mask, context: head(features, mask),
+        prepare=prepare,
+        plan=[Stage(tuple(losses), settings.epochs, settings.minibatches)],
+        record=lambda models, step, policy, action, context: policy.log_prob(action),
+    )
+
+
+def _policy_head(team: Team, key: Key) -> Any:
+    if team.spec.discrete:
+        return CategoricalHead(team.torso.size, team.spec, key)
+    # With clipped actions, the entropy bonus alone would raise σ without end.
+    start = team.spec.settings.initial_stddev
+    return GaussianHead(team.torso.size, team.spec, key, start, bounds=(start / 50, start * 2.5))

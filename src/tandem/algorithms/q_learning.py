@@ -1,0 +1,97 @@
+"""Double Q-learning: DQN, IQL, VDN and QMIX, which differ only in how agents' values are mixed.
+
+Mnih et al. 2015, Human-level control through deep reinforcement learning; Tan 1993, Multi-Agent
+Reinforcement Learning: Independent vs. Cooperative Agents; Sunehag et al. 2018, Value-Decomposition
+Networks; Rashid et al. 2018, QMIX.
+"""
+
+from __future__ import annotations
+
+import jax.numpy as jnp
+import optax
+from jax.lax import stop_gradient
+
+from tandem.algorithms.teams import Team, assemble, row_errors, teams_of
+from tandem.learn.algorithm import Algorithm, Context, Group, Loss, LossOutput, Models, Target
+from tandem.nets.layers import MLP, split
+from tandem.nets.mixers import MonotonicMixer
+from tandem.ops.distributions import EpsilonGreedy, pick
+from tandem.ops.teams import double_q, joined, with_stand_ins
+from tandem.settings.teams import QLearning
+from tandem.spaces.spec import Spec
+from tandem.types import Array, Batch, Key
+
+
+def agent_values(team: Team, models: Models, own: Batch, context: Context) -> tuple[Array, Array]:
+    """Each agent's value of the action that it took, and the target's value of its next step.
+
+    Both are taken here, not in `prepare`, so that one pass of the online memory serves both.
+    """
+    torso, q = team.label("torso"), team.label("q")
+    features, next_features = models[torso].over(own)
+    online = stop_gradient(models[q])(stop_gradient(next_features))
+    target = context.targets[q](context.targets[torso].over(own)[1])
+    return pick(models[q](features), own.action), double_q(online, target, own.next_step.mask)
+
+
+def epsilon_greedy(
+    team: Team, q: MLP, features: Array, mask: Array | None, context: Context
+) -> EpsilonGreedy:
+    return EpsilonGreedy(q(features), epsilon(context), mask)
+
+
+def epsilon(context: Context) -> Array:
+    live = context.settings
+    fallen = context.steps / live.epsilon_steps if live.epsilon_steps else 5 * context.progress
+    return live.epsilon + (live.epsilon_start - live.epsilon) * jnp.maximum(1 - fallen, 0)
+
+
+def build(spec: Spec[QLearning], key: Key) -> Algorithm:
+    settings = spec.settings
+    teams_key, mixer_key = split(key)
+    teams = teams_of(spec, teams_key)
+
+    def values(
+        models: Models, batch: Batch, context: Context
+    ) -> tuple[list[Batch], list[Array], list[Array]]:
+        batches = [team.batch(batch) for team in teams]
+        pairs = [agent_values(team, models, own, context) for team, own in zip(teams, batches, strict=True)]
+        return batches, [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+
+    def independent_loss(models: Models, batch: Batch, context: Context) -> LossOutput:
+        batches, taken, following = values(models, batch, context)
+        if teams[0].shares_reward:
+            following = with_stand_ins(following, [team.goes_on(batch) for team in teams])
+        loss, errors, metrics = jnp.zeros(()), [], {"policy/epsilon": epsilon(context)}
+        for team, own, q, value in zip(teams, batches, taken, following, strict=True):
+            errors.append(own.reward + own.discount * value - q)
+            loss += own.mean(errors[-1] ** 2)
+            metrics[team.label("critic/q")] = own.mean(q) * team.scale(context)
+        return LossOutput(loss, metrics, row_errors(errors, batches))
+
+    def mix(models: Models, values: Array, state: Array) -> Array:
+        return models["mixer"](values, state) if "mixer" in models else values.sum(1)
+
+    def mixed_loss(models: Models, batch: Batch, context: Context) -> LossOutput:
+        batches, taken, following = values(models, batch, context)
+        q = mix(models, joined(taken, [own.step.alive for own in batches]), batch.step.state)
+        going_on = joined(following, [team.goes_on(batch) for team in teams])
+        error = batch.reward + batch.discount * mix(context.targets, going_on, batch.next_step.state) - q
+        metrics = {"critic/q": batch.mean(q) * context.return_scale, "policy/epsilon": epsilon(context)}
+        return LossOutput(batch.mean(error**2), metrics, jnp.abs(error))
+
+    rmsprop = optax.scale_by_rms(decay=0.99, eps=1e-5, eps_in_sqrt=False)
+    direction = rmsprop if settings.optimizer == "rmsprop" else None
+    groups = {}
+    for team in teams:
+        q = MLP(team.torso.size, team.spec.action_size, settings, team.key, gain=0.1)
+        for name, model in team.labelled({"torso": team.torso, "q": q}).items():
+            groups[name] = Group(model, direction=direction, target=Target())
+    if settings.mixer == "monotonic":
+        agents = sum(len(team.spec.agents) for team in teams)
+        mixer = MonotonicMixer(
+            agents, spec.state_size, settings.mixer_width, settings.hypernet_width, mixer_key
+        )
+        groups["mixer"] = Group(mixer, lr="mixer_lr", direction=direction, target=Target())
+    loss = Loss(independent_loss if settings.mixer == "none" else mixed_loss, tuple(groups))
+    return assemble(teams, groups, {"q": loss}, "q", epsilon_greedy)

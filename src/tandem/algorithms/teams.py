@@ -1,0 +1,126 @@
+"""What the team algorithms share. One agent is a team of its own, with no name and no agent axis."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+
+from tandem.algorithms.actor_critic import extra_term
+from tandem.learn.algorithm import Algorithm, Context, Group, Loss, Models
+from tandem.nets.layers import split
+from tandem.nets.torso import Torso
+from tandem.ops.distributions import ByTeam, Distribution
+from tandem.ops.teams import mean_over_agents
+from tandem.spaces.spec import Spec
+from tandem.types import Array, Batch, Key, Metrics, TimeStep, Tree, team_step
+
+
+class Team:
+    """Agents that share a torso, and their part of everything. `key` is for the team's other networks."""
+
+    def __init__(self, name: str | None, spec: Spec[Any], key: Key) -> None:
+        self.name, self.spec = name, spec
+        torso_key, self.key = split(key)
+        self.torso = Torso(spec, torso_key)
+        self.shares_reward = name is not None and spec.settings.rewards == "team"
+
+    def label(self, name: str) -> str:
+        """The name of one of the team's groups, losses or metrics, such as "scout/policy"."""
+        return name if self.name is None else f"{self.name}/{name}"
+
+    def labelled(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        return {self.label(name): value for name, value in values.items()}
+
+    def part(self, by_team: Tree) -> Tree:
+        return by_team if self.name is None or by_team is None else by_team[self.name]
+
+    def step(self, step: TimeStep) -> TimeStep:
+        return step if self.name is None else team_step(step, self.name)
+
+    def batch(self, batch: Batch) -> Batch:
+        """The team's transitions, [B, agents], with the rewards that it learns from."""
+        if self.name is None:
+            return batch
+        own = batch.team(self.name)
+        if not self.shares_reward:
+            return own
+        reward, discount = (jnp.where(own.step.alive, x[:, None], 0) for x in (batch.reward, batch.discount))
+        return own._replace(reward=reward, discount=discount)
+
+    def scale(self, context: Context) -> Array:
+        """Times this, the team's values are in the reward's units."""
+        return (
+            context.return_scale
+            if self.name is None or self.shares_reward
+            else context.team_scales[self.name]
+        )
+
+    def goes_on(self, batch: Batch) -> Array:
+        """[B, agents] who has a part in the team's value at the next step.
+
+        Those alive there do. So do those that a time limit stopped together with the episode.
+        """
+        own = self.step(batch.next_step)
+        return own.alive | (~batch.next_step.alive[:, None] & (own.discount > 0))
+
+    def extra_losses(self, policy: Distribution, own: Batch, context: Context) -> tuple[Array, Metrics]:
+        """The sum of the user's terms for this team's policy, and their metrics."""
+        total, metrics = jnp.zeros(()), {}
+        for name, extra in (self.spec.settings.extra_losses or {}).items():
+            term, reported = extra_term(self.label(name), extra(policy, own, context))
+            total, metrics = total + term, metrics | reported
+        return total, metrics
+
+
+def teams_of(spec: Spec[Any], key: Key) -> list[Team]:
+    specs: Mapping[Any, Spec[Any]] = spec.teams or {None: spec}
+    return [Team(name, specs[name], own) for name, own in zip(specs, split(key, len(specs)), strict=True)]
+
+
+def by_team(teams: Sequence[Team], parts: Sequence[Tree]) -> Tree:
+    """The inverse of `Team.part`."""
+    return parts[0] if teams[0].name is None else {t.name: part for t, part in zip(teams, parts, strict=True)}
+
+
+def row_errors(errors: Sequence[Array], batches: Sequence[Batch]) -> Array:
+    """Priorities [B]: the mean size of the live agents' errors."""
+    if errors[0].ndim == 1:
+        return jnp.abs(errors[0])
+    return mean_over_agents([jnp.abs(error) for error in errors], [own.weight > 0 for own in batches])
+
+
+def assemble(
+    teams: Sequence[Team],
+    groups: Mapping[str, Group],
+    losses: Mapping[str, Loss],
+    head: str,
+    view: Callable[[Team, Any, Array, Array | None, Context], Distribution],
+    **more: Any,
+) -> Algorithm:
+    """An algorithm in which each team acts with its groups "torso" and `head`, and sees no other team.
+
+    `view(team, head's model, features, mask, context)` gives the team's distribution of actions.
+    """
+
+    def act(models: Models, step: TimeStep, memory: Tree, context: Context) -> tuple[Distribution, Tree]:
+        policies, memories = [], []
+        for team in teams:
+            own = team.step(step)
+            features, remembered = models[team.label("torso")](own, team.part(memory))
+            policies.append(view(team, models[team.label(head)], features, own.mask, context))
+            memories.append(remembered)
+        policy = policies[0] if teams[0].name is None else ByTeam(by_team(teams, policies))
+        return policy, None if memory is None else by_team(teams, memories)
+
+    recurrent = teams[0].spec.settings.recurrent
+    return Algorithm(
+        groups,
+        losses,
+        act,
+        acts_with=[team.label(name) for team in teams for name in ("torso", head)],
+        memory=by_team(teams, [team.torso.blank_memory() for team in teams]) if recurrent else None,
+        reads=teams[0].torso.reads,
+        **more,
+    )
