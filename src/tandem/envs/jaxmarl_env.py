@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib
 import io
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -25,8 +25,7 @@ _STATE_KEY = "world_state"
 
 def make(name: str, **kwargs: Any) -> Any:
     """A registered environment, or `smax-MAP` against the heuristic enemy."""
-    with contextlib.redirect_stdout(io.StringIO()):  # it announces its optional parts
-        jaxmarl = import_extra("jaxmarl", "jaxmarl")
+    jaxmarl = _import_quietly()
     maps = importlib.import_module("jaxmarl.environments.smax.smax_env").MAP_NAME_TO_SCENARIO
     battles = {f"smax-{map_name}": scenario for map_name, scenario in maps.items()}
     if name in battles:
@@ -38,6 +37,16 @@ def make(name: str, **kwargs: Any) -> Any:
         return jaxmarl.make(name, **kwargs)
     except (ImportError, ValueError) as error:
         raise UsageError(f"JaxMARL could not make '{name}': {error}") from error
+
+
+def _import_quietly() -> Any:
+    """Importing JaxMARL prints, and resets `sys.stdout` and `sys.stderr`, which silences a notebook."""
+    streams = {name: getattr(sys, name) for name in ("stdout", "stderr", "__stdout__")}
+    vars(sys).update(stdout=io.StringIO(), __stdout__=io.StringIO())
+    try:
+        return import_extra("jaxmarl", "jaxmarl")
+    finally:
+        vars(sys).update(streams)
 
 
 def adapt(env: Any) -> CompiledEnv:

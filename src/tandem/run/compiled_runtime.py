@@ -132,7 +132,7 @@ class CompiledRuntime(Runtime):
         self._refuse_faults(jax.tree.map(np.asarray, outcome.faults))
         self.accept(outcome.report)
         return Advance(
-            {name: np.asarray(rows)[:cycles].sum(0, float) for name, rows in totals.items()}, [], {}
+            {name: np.asarray(rows)[:cycles] for name, rows in totals.items()}, [], {}
         )
 
     def call_envs(self, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
