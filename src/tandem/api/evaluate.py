@@ -10,6 +10,7 @@ from tandem.api.policy import open_policy
 from tandem.envs.simulator import Envs
 from tandem.envs.source import EnvSource
 from tandem.errors import UsageError
+from tandem.report.video import Film
 from tandem.run.actor import Actor, Weights
 from tandem.run.evaluation import Evaluator, summarize
 from tandem.run.seeds import Stream
@@ -35,6 +36,15 @@ def score(
     return summarize(played, actor.interface.rewards.names)
 
 
+def film(
+    actor: Actor, weights: Weights, source: EnvSource, episodes: int, seed: int, path: str | PathLike[str]
+) -> dict[str, Any]:
+    """`score`, with a video of the episodes written to `path`."""
+    with Film(path) as video:
+        source = video.camera_on(source, actor.settings.action_repeat)
+        return score(actor, weights, source, episodes, seed, video.watch)
+
+
 def open_for_evaluation(
     dir: str | PathLike[str], checkpoint: str | int = "final", env: Any = None, algorithm: Any = None
 ) -> tuple[Actor, Weights, EnvSource]:
@@ -42,8 +52,8 @@ def open_for_evaluation(
     actor, weights, description = open_policy(dir, checkpoint, algorithm)
     if env is None and (description["env"] is None or not_stored(actor.settings.env_kwargs)):
         raise UsageError(
-            f"This run's environment was made from Python objects ({description['env_label']}), which a run does "
-            "not store. Name it with --env, e.g. --env plant.py:make_env."
+            f"This run's environment was made from Python objects ({description['env_label']}), which a run "
+            "does not store. Name it with --env, e.g. --env plant.py:make_env."
         )
     missing = [o.name for o in actor.settings.objectives if isinstance(o, RewardObjective) and not_stored(o)]
     if missing:

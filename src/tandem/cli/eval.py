@@ -7,33 +7,41 @@ from collections.abc import Sequence
 from typing import Any
 
 from tandem.cli.parsing import Parser
+from tandem.envs.rendering import draw_offscreen
 
 
 def main(arguments: Sequence[str]) -> None:
     parser = Parser("eval", "Score a run's deterministic policy on fresh episodes.")
     parser.add_policy_arguments()
     parser.add_argument("--env", help="another environment than the one that it was trained on")
-    parser.add_argument("--episodes", type=int, default=10, metavar="N", help="how many (default: 10)")
+    parser.add_argument("--episodes", type=int, metavar="N", help="how many (default: 10, or 1 with --video)")
     parser.add_argument("--seed", type=int, default=0, metavar="S", help="picks the episodes (default: 0)")
     parser.add_argument("--json", action="store_true", help="print one JSON object, and nothing else")
+    parser.add_argument("--video", metavar="FILE", help="film the episodes, as .mp4 or .gif; needs no screen")
     options = parser.parse_args(arguments)
+    episodes = options.episodes if options.episodes is not None else 1 if options.video else 10
 
     with contextlib.redirect_stdout(sys.stderr):  # environments may print
-        from tandem.api.evaluate import open_for_evaluation, score
+        if options.video is not None:
+            draw_offscreen()
+        from tandem.api.evaluate import film, open_for_evaluation, score
 
-        actor, weights, source = open_for_evaluation(
-            options.dir, options.checkpoint, options.env, options.algorithm
-        )
-        result = score(actor, weights, source, options.episodes, options.seed)
+        parts = open_for_evaluation(options.dir, options.checkpoint, options.env, options.algorithm)
+        if options.video is None:
+            result = score(*parts, episodes, options.seed)
+        else:
+            result = film(*parts, episodes, options.seed, options.video)
+            print(f"Wrote {options.video}")
     print(json.dumps(result) if options.json else _describe(result))
 
 
 def _describe(result: dict[str, Any]) -> str:
-    lines = [f"Means over {len(result['returns'])} episodes:"]
+    count = len(result["returns"])
+    lines = [f"Means over {count} episodes:" if count > 1 else "One episode:"]
     for name, value in result["means"].items():
         spread = (
             f" (standard deviation {result['std_return']:.4g})"
-            if name == "return" and "objectives" not in result
+            if name == "return" and "objectives" not in result and count > 1
             else ""
         )
         lines.append(f"  {name}: {value:.5g}{spread}")

@@ -1,0 +1,188 @@
+"""The report: one HTML file with no scripts and no links, in which every name is only ever text."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Iterable, Sequence
+from html import escape
+from typing import Any
+
+import numpy as np
+
+from tandem.report import figures
+from tandem.report.curves import draw_curves, metric_names
+from tandem.report.front import draw_front
+from tandem.report.groups import Group, differing, facts
+from tandem.report.pareto import Front, preference
+from tandem.report.runs import SavedRun, short_names
+from tandem.report.statistics import bootstrap
+
+_HEAD = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy"
+      content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<style>
+body { font: 15px/1.5 system-ui, sans-serif; color: #222; background: #fff; max-width: 72rem;
+       margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
+h1 { font-size: 1.6rem } h2 { font-size: 1.2rem; margin: 2.2rem 0 .3rem }
+p { color: #555; margin: .3rem 0 .8rem }
+img { max-width: 100% } .table { overflow-x: auto; overflow-wrap: normal }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums }
+th, td { text-align: left; vertical-align: top; padding: .3rem 1.4rem .3rem 0; border-bottom: 1px solid #ddd }
+th { border-color: #888 } summary { cursor: pointer; margin: .8rem 0 .3rem }
+</style>
+"""
+_DIAGNOSTICS = (
+    "A KL over its budget should settle near 1 or below it. A multiplier (alpha) rises while its KL is over "
+    "budget, and a temperature follows the spread of the action values."
+)
+
+
+def report(
+    groups: Sequence[Group],
+    metrics: Sequence[str],
+    curves: figures.Figure,
+    x: str,
+    front: Front | None,
+    ref_point: Any,
+) -> str:
+    runs = [run for group in groups for run in group.runs]
+    algorithms = dict.fromkeys(run.description["algorithm"] for run in runs)
+    title = f"{', '.join(algorithms)} on {', '.join(dict.fromkeys(group.env for group in groups))}"
+    unfinished = sum(not run.finished for run in runs)
+    parts = [
+        _tag("title", title),
+        _tag("h1", title),
+        _tag(
+            "p",
+            f"{len(runs)} run{'s' * (len(runs) > 1)}"
+            + (f", {unfinished} unfinished." if unfinished else "."),
+        ),
+        *(_front(front, front.reference(ref_point)) if front else []),
+        _tag("h2", "Learning curves"),
+        _picture(curves, f"Curves of {', '.join(metrics)}"),
+        *_scores(groups, metrics),
+        *_settings(groups),
+        *_diagnostics(groups, metric_names(runs), x),
+        *_runs(groups, runs),
+    ]
+    return _HEAD + "\n".join(parts) + "\n</html>\n"
+
+
+def _front(front: Front, reference: np.ndarray) -> list[str]:
+    best, names = front.best(), short_names(front.runs)
+    rows = [
+        [names[run], preference(run), *map(_number, point)]
+        for run, point in zip(best.runs, best.points, strict=True)
+    ]
+    return [
+        _tag("h2", "Pareto front"),
+        _picture(
+            draw_front(front, reference), f"The front, with hypervolume {front.hypervolume(reference):.5g}"
+        ),
+        _table(["Run on the front", "Preference", *front.objectives], rows),
+    ]
+
+
+def _scores(groups: Sequence[Group], metrics: Sequence[str]) -> list[str]:
+    rows = []
+    for group, name in zip(groups, _names(groups), strict=True):
+        fewest, most = (pick(run.steps for run in group.runs) for pick in (min, max))
+        unfinished = sum(not run.finished for run in group.runs)
+        count = f"{len(group.runs)}" + (f" ({unfinished} unfinished)" if unfinished else "")
+        steps = f"{most:,}" if fewest == most else f"{fewest:,} to {most:,}"
+        rows.append([name, count, steps, *(_score(group.runs, metric) for metric in metrics)])
+    return [
+        _tag("h2", "Final scores"),
+        _tag(
+            "p",
+            "The mean of each run's last value, with its 95% bootstrap interval over runs. "
+            "With fewer than about ten runs, such intervals are too narrow.",
+        ),
+        _table(["Group", "Runs", "Steps", *metrics], rows),
+    ]
+
+
+def _score(runs: Sequence[SavedRun], metric: str) -> str:
+    values = np.array([run.series(metric)[1][-1] for run in runs if metric in run.metric_names])
+    if len(values) == 0:
+        return "–"
+    mean, low, high = map(_number, bootstrap(values))
+    text = mean if len(values) == 1 else f"{mean} [{low}, {high}]"
+    return text if len(values) == len(runs) else f"{text} from {len(values)} of the runs"
+
+
+def _settings(groups: Sequence[Group]) -> list[str]:
+    tables = [[facts(run) for run in group.runs] for group in groups]
+    everyone = [table for own in tables for table in own]
+    apart = differing(everyone)
+    rows = [
+        [name, *(", ".join(dict.fromkeys(table.get(name, "–") for table in own)) for own in tables)]
+        for name in apart
+    ]
+    header = ["Setting", *_names(groups)]
+    if len(groups) > len(apart):  # the longer side runs down the page
+        header, *rows = map(list, zip(["Group", *header[1:]], *rows, strict=True))
+    shared = [[name, value] for name, value in everyone[0].items() if name not in apart]
+    return [
+        _tag("h2", "Settings that differ"),
+        _table(header, rows) if apart else _tag("p", "None."),
+        "<details><summary>Settings that all runs share</summary>",
+        _table(["Setting", "Value"], shared),
+        "</details>",
+    ]
+
+
+def _diagnostics(groups: Sequence[Group], known: Sequence[str], x: str) -> list[str]:
+    mpo = [name for name in known if name.startswith("mpo/")]
+    metrics = sorted(mpo) + [name for name in known if name.startswith(("policy/", "critic/", "loss/critic"))]
+    if not metrics:
+        return []
+    return [
+        _tag("h2", "MPO's diagnostics" if mpo else "Diagnostics"),
+        _tag("p", _DIAGNOSTICS) if mpo else "",
+        _picture(draw_curves(groups, metrics, x), f"Curves of {', '.join(metrics)}"),
+    ]
+
+
+def _runs(groups: Sequence[Group], runs: Sequence[SavedRun]) -> list[str]:
+    folders = short_names(runs)
+    rows = [
+        [
+            folders[run],
+            name,
+            f"{run.steps:,}" + ("" if run.finished else f" of {run.settings['steps']:,}"),
+            f"{run.metrics[-1]['time']:,.1f}" if run.metrics else "–",
+        ]
+        for group, name in zip(groups, _names(groups), strict=True)
+        for run in group.runs
+    ]
+    return [_tag("h2", "Runs"), _table(["Folder", "Group", "Steps", "Seconds of training"], rows)]
+
+
+def _names(groups: Sequence[Group]) -> list[str]:
+    several = len({group.env for group in groups}) > 1
+    return [f"{group.label} on {group.env}" if several else group.label for group in groups]
+
+
+def _number(value: Any) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def _tag(name: str, text: str) -> str:
+    return f"<{name}>{escape(text)}</{name}>"
+
+
+def _table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
+    lines = [
+        "".join(_tag("th", cell) for cell in header),
+        *("".join(_tag("td", cell) for cell in row) for row in rows),
+    ]
+    return '<div class="table"><table>\n' + "".join(f"<tr>{line}</tr>\n" for line in lines) + "</table></div>"
+
+
+def _picture(figure: figures.Figure, description: str) -> str:
+    content = base64.b64encode(figures.rendered(figure, "svg")).decode()
+    return f'<img alt="{escape(description)}" src="data:image/svg+xml;base64,{content}">'

@@ -1,0 +1,71 @@
+"""`tandem.plot`."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from tandem.errors import UsageError
+from tandem.report import figures
+from tandem.report.curves import X_LABELS, choose_metrics, draw_curves
+from tandem.report.front import draw_front
+from tandem.report.groups import group_runs
+from tandem.report.output import output_file
+from tandem.report.page import report
+from tandem.report.pareto import Front, why_no_front
+from tandem.report.runs import read_runs
+from tandem.run.files import write_whole
+
+_ENDINGS = (".png", ".svg", ".pdf", ".html")
+
+
+def plot(
+    *runs: Any,
+    metric: str | Sequence[str] | None = None,
+    x: str = "step",
+    pareto: bool = False,
+    ref_point: Sequence[float] | None = None,
+    out: str | PathLike[str] | None = None,
+) -> figures.Figure:
+    """Draw learning curves or, with `pareto`, the front and its hypervolume from `ref_point`.
+
+    Give runs, their folders, or folders of sweeps. `metric` is by default the return, and `x` is "step" or
+    "time". `out` ends in .png, .svg or .pdf for the picture, or in .html for a whole report.
+    """
+    path = None if out is None else output_file(out, _ENDINGS)
+    is_report = path is not None and path.suffix.lower() == ".html"
+    if x not in X_LABELS:
+        raise UsageError(f"'x' cannot be {x!r}: choose from {', '.join(X_LABELS)}.")
+    if ref_point is not None and not (pareto or is_report):
+        raise UsageError("A reference point belongs to a front: add --pareto (pareto=True), or leave it out.")
+    if pareto and not is_report and (metric or x != "step"):
+        raise UsageError(
+            "A front shows each objective's last return: leave out --metric and --x, or --pareto."
+        )
+
+    saved = read_runs(runs)
+    if pareto and not is_report:
+        front = Front.of(saved)
+        return _written(draw_front(front, front.reference(ref_point)), path)
+
+    groups = group_runs(saved)
+    metrics = choose_metrics(saved, [metric] if isinstance(metric, str) else metric or ())
+    if left_out := [str(run.dir) for run in saved if not set(metrics) & set(run.metric_names)]:
+        warnings.warn(f"Left out, having no {' or '.join(metrics)}: {', '.join(left_out)}.", stacklevel=2)
+    curves = draw_curves(groups, metrics, x)
+    if path is None or not is_report:
+        return _written(curves, path)
+
+    has_front = pareto or ref_point is not None or (len(saved) > 1 and not why_no_front(saved))
+    whole = Front.of(saved) if has_front else None
+    write_whole(path, report(groups, metrics, curves, x, whole, ref_point).encode(errors="replace"))
+    return draw_front(whole, whole.reference(ref_point)) if whole and pareto else curves
+
+
+def _written(figure: figures.Figure, path: Path | None) -> figures.Figure:
+    if path is not None:
+        write_whole(path, figures.rendered(figure, path.suffix[1:].lower()))
+    return figure
