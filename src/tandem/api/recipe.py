@@ -95,13 +95,15 @@ class Recipe:
     def with_settings(self, **changes: Any) -> Recipe:
         return dataclasses.replace(self, settings=self.settings.replace(**changes))
 
-    def assemble(self, spaces: EnvSpaces) -> Actor:
-        """Build the algorithm for an environment's spaces."""
+    def assemble(self, spaces: EnvSpaces, to_train: bool = True) -> Actor:
+        """Build the algorithm for an environment's spaces. If it is `to_train`, try the user's code in it."""
         from tandem.learn.algorithm import Algorithm
+        from tandem.learn.demonstrated import with_flag
         from tandem.learn.learner import Learner
         from tandem.run.actor import Actor
         from tandem.run.compilation import use_compilation_cache
         from tandem.run.seeds import Stream, key_for
+        from tandem.run.trial import check_parts, try_out
         from tandem.spaces.spec import Interface
 
         use_compilation_cache()
@@ -112,7 +114,13 @@ class Recipe:
             raise UsageError(
                 f"'{self.name}' must return a tandem.Algorithm, but it returned {algorithm!r:.80}."
             )
-        return Actor(interface, Learner(algorithm, self.settings))
+        check_parts(algorithm)
+        if to_train and getattr(self.settings, "demonstrations", None) is not None:
+            algorithm = with_flag(algorithm)
+        actor = Actor(interface, Learner(algorithm, self.settings))
+        if to_train and (self.user_build or getattr(self.settings, "extra_losses", None)):
+            try_out(actor)
+        return actor
 
 
 def _family_of(settings: Settings) -> str:

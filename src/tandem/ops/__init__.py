@@ -1,1 +1,5 @@
-"""Pure array maths that knows no network."""
+"""Pure array maths that knows no network. The names here are the public ones."""
+
+from tandem.ops.distributions import ByTeam, Categorical, Distribution, EpsilonGreedy, Gaussian, TanhGaussian
+
+__all__ = ["ByTeam", "Categorical", "Distribution", "EpsilonGreedy", "Gaussian", "TanhGaussian"]

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import inspect
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -33,9 +35,15 @@ def use_compilation_cache() -> None:
 class Compiled:
     """`function`, compiled or eager as the settings say. `traces` lists the input types of each trace."""
 
-    def __init__(self, function: Callable[..., Any], settings: Settings, donate: Sequence[int] = ()) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        settings: Settings,
+        donate: Sequence[int] = (),
+        limited: bool = True,
+    ) -> None:
         self.traces: list[dict[str, str]] = []
-        self._function, self._limit = function, settings.max_retraces
+        self._function, self._limit = function, settings.max_retraces if limited else math.inf
         self._jitted = jax.jit(self._trace, donate_argnums=tuple(donate)) if settings.jit else None
 
     def __call__(self, *args: Any) -> Any:
@@ -45,16 +53,18 @@ class Compiled:
             return self._function(*jax.device_put(args))
 
     def _trace(self, *args: Any) -> Any:
-        types = {name: jax.typeof(leaf).str_short() for name, leaf in by_name(args).items()}
+        named = inspect.signature(self._function).bind(*args).arguments
+        types = {name: jax.typeof(leaf).str_short() for name, leaf in by_name(dict(named)).items()}
         if len(self.traces) >= self._limit:
             last = self.traces[-1]
             changes = [
-                f"input {name} was {last.get(name, 'absent')} and is {types.get(name, 'absent')}"
+                f"the input '{name}' was {last.get(name, 'absent')} and is {types.get(name, 'absent')}"
                 for name in last | types
                 if last.get(name) != types.get(name)
             ]
+            name = getattr(self._function, "__name__", "a function").strip("_")
             raise UsageError(
-                f"'{getattr(self._function, '__name__', 'A function')}' has been compiled {self._limit} times, and "
+                f"'{name}' has been compiled {self._limit} times, and "
                 f"would be again: {'; '.join(changes[:3]) or 'a Python number took the place of an array'}. "
                 "Keep shapes and types the same from call to call, or raise max_retraces."
             )

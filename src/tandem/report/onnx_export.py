@@ -1,0 +1,47 @@
+"""Writing a policy as ONNX: convert, check in onnxruntime, and only then write."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+
+from tandem.errors import RunError, UsageError, import_extra
+from tandem.run.actor import Weights
+from tandem.run.deployed import Deployed
+from tandem.run.files import write_whole
+
+
+def export(deployed: Deployed, weights: Weights, path: Path) -> list[Path]:
+    """One file for each team. If any fails, none is left."""
+    if path.suffix.lower() != ".onnx" or path.is_dir():
+        raise UsageError(f"'{path}' is not the name of an ONNX file: give one that ends in .onnx.")
+    paths = _paths(deployed, path)
+    # onnxruntime reports to its makers unless this is set before anything imports it.
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    for module in ("onnxruntime", "jax2onnx"):
+        import_extra(module, "onnx")
+    from tandem.report.onnx_check import check
+    from tandem.report.onnx_graph import convert
+
+    files = {seat: convert(deployed, weights, seat).SerializeToString() for seat in paths}
+    check(files, deployed, weights)
+    written: list[Path] = []
+    try:
+        for seat, content in files.items():
+            write_whole(paths[seat], content)
+            written.append(paths[seat])
+    except (RunError, OSError):
+        for done in written:
+            done.unlink()
+        raise UsageError(f"{paths[seat]} cannot be written: choose a folder that you can write to.") from None
+    return written
+
+
+def _paths(deployed: Deployed, path: Path) -> dict[str, Path]:
+    if len(deployed.seats) == 1:
+        return dict.fromkeys(deployed.seats, path)
+    labels = {team: re.sub(r"[^\w-]", "_", team) for team in deployed.seats}
+    if len({label.lower() for label in labels.values()}) < len(labels):
+        labels = {team: f"{index}-{label}" for index, (team, label) in enumerate(labels.items())}
+    return {team: path.with_suffix(f".{label}{path.suffix}") for team, label in labels.items()}

@@ -1,0 +1,143 @@
+"""One seat's deterministic policy as an ONNX graph, from raw observations to raw actions."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import jax2onnx
+import numpy as np
+import onnx
+from jax.interpreters.partial_eval import dce_jaxpr
+
+from tandem.errors import UsageError
+from tandem.run.actor import Weights
+from tandem.run.deployed import Deployed, Inputs, Seat
+from tandem.spaces.actions import ContinuousActions
+from tandem.spaces.description import MASK_KEY
+from tandem.types import Array
+
+# The newest that onnxruntime 1.20 reads.
+_OPSET, _IR_VERSION = 21, 10
+_BATCH = "batch"
+
+
+def named_inputs(inputs: Inputs) -> dict[str, Any]:
+    """A seat's inputs under their names in the file."""
+    others = {MASK_KEY: inputs.mask, "reward": inputs.reward, "state": inputs.state}
+    return inputs.observation | {name: value for name, value in others.items() if value is not None}
+
+
+def convert(deployed: Deployed, weights: Weights, name: str) -> onnx.ModelProto:
+    seat, weights = deployed.seats[name], jax.device_get(weights)
+    examples = named_inputs(seat.blank(1))
+
+    def policy(*arrays: Array) -> tuple[Array, ...]:
+        given = dict(zip(examples, arrays, strict=True))
+        # The other teams are zeros, which the check holds this team to ignore.
+        inputs = {other: _blank(deployed.seats[other], arrays[0].shape[0]) for other in deployed.seats}
+        observation = {key: given[key] for key in inputs[name].observation}
+        inputs[name] = Inputs(
+            observation, given.get(MASK_KEY), given.get("reward"), inputs[name].present, given.get("state")
+        )
+        actions, states = deployed.decide(weights, inputs)
+        action, state = _to_env(seat, actions[name]), states[name]
+        return (action,) if state is None else (action, state)
+
+    batch: Any = _BATCH
+    shapes = [jax.ShapeDtypeStruct((batch, *array.shape[1:]), array.dtype) for array in examples.values()]
+    try:
+        with _quiet():
+            model = jax2onnx.to_onnx(
+                _without_dead_code(policy),
+                shapes,
+                model_name="policy",
+                opset=_OPSET,
+                input_names=list(examples),
+                output_names=["action", "next_state"] if seat.state_size else ["action"],
+            )
+    except Exception as error:  # the converter raises many kinds
+        raise UsageError(
+            f"jax2onnx could not convert this policy ({type(error).__name__}: {error!s:.300}). If your own "
+            "code is part of it, use plainer operations there, and none that needs the batch's size."
+        ) from error
+    model.ir_version = _IR_VERSION
+    _widen_integers(model.graph)
+    about = {"action_repeat": str(deployed.actor.settings.action_repeat)}
+    onnx.helper.set_model_props(model, about | ({"agents": json.dumps(seat.agents)} if seat.agents else {}))
+    return model
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """The converter warns of its own inner values, and would leave a handler on the root logger."""
+    root, serializer, placeholder = logging.getLogger(), logging.getLogger("onnx_ir"), logging.NullHandler()
+    level = serializer.level
+    root.addHandler(placeholder)
+    serializer.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        root.removeHandler(placeholder)
+        serializer.setLevel(level)
+
+
+def _blank(seat: Seat, rows: Any) -> Inputs:
+    return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (rows, *leaf.shape[1:])), seat.blank(1))
+
+
+def _to_env(seat: Seat, action: Array) -> Array:
+    actions = seat.codec.actions
+    if not isinstance(actions, ContinuousActions):
+        # A table, since the converter has no integer remainder for a batch of free size.
+        return jnp.take(actions.to_env(np.arange(actions.size)).astype(np.int32), action, axis=0)
+    raw = actions.to_env(action, jnp)
+    if actions.space.dtype != np.float64:
+        return raw
+    # The nearest float32 to a float64 bound may lie outside it.
+    low, high = actions.space.low, actions.space.high
+    inner_low, inner_high = low.astype(np.float32), high.astype(np.float32)
+    inner_low = np.where(inner_low < low, np.nextafter(inner_low, np.float32(np.inf)), inner_low)
+    inner_high = np.where(inner_high > high, np.nextafter(inner_high, np.float32(-np.inf)), inner_high)
+    return jnp.minimum(jnp.maximum(raw, inner_low), inner_high)
+
+
+def _without_dead_code(function: Any) -> Any:
+    """The converter would otherwise have to understand what the action does not depend on, too."""
+
+    def pruned(*arrays: Array) -> tuple[Array, ...]:
+        traced = jax.make_jaxpr(function)(*arrays)
+        needed, _ = dce_jaxpr(traced.jaxpr, [True] * len(traced.out_avals), instantiate=True)
+        return tuple(jax.core.eval_jaxpr(needed, traced.consts, *arrays))
+
+    return pruned
+
+
+def _widen_integers(graph: onnx.GraphProto) -> None:
+    """Take and give int64, as Gymnasium's discrete spaces do; JAX works in int32."""
+    narrow, wide = onnx.TensorProto.INT32, onnx.TensorProto.INT64
+    for port in [*graph.input, *graph.output]:
+        if port.type.tensor_type.elem_type != narrow:
+            continue
+        port.type.tensor_type.elem_type, inner = wide, f"{port.name}:int32"
+        _rename(graph, port.name, inner)
+        if port in graph.input:
+            graph.node.insert(0, onnx.helper.make_node("Cast", [port.name], [inner], to=narrow))
+        else:
+            graph.node.append(onnx.helper.make_node("Cast", [inner], [port.name], to=wide))
+
+
+def _rename(graph: onnx.GraphProto, old: str, new: str) -> None:
+    for described in graph.value_info:
+        described.name = new if described.name == old else described.name
+    for node in graph.node:
+        for names in (node.input, node.output):
+            names[:] = [new if name == old else name for name in names]
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                _rename(attribute.g, old, new)

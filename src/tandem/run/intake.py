@@ -1,0 +1,178 @@
+"""What callers pass to a policy, checked and packed as `Inputs`; and its results, back by agent name."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from gymnasium import spaces
+
+from tandem.envs.copies import stack
+from tandem.envs.gymnasium_env import require_legal_action
+from tandem.errors import UsageError, nearest
+from tandem.run.deployed import Deployed, Inputs, Seat
+from tandem.spaces.batches import require_equal_lengths, rows_of
+from tandem.spaces.description import MASK_KEY, ONLY_AGENT
+from tandem.spaces.observations import Packed
+
+
+class Intake:
+    """With several agents every raw value is a dict by agent name, from which absent agents are left out."""
+
+    def __init__(self, deployed: Deployed) -> None:
+        self.seats, self.several_agents = deployed.seats, deployed.several_agents
+        self.seat_of = {agent: seat for seat in self.seats.values() for agent in seat.agents or [ONLY_AGENT]}
+
+    def by_agent(self, raw: Any, name: str) -> Mapping[str, Any]:
+        if not self.several_agents:
+            return {ONLY_AGENT: raw}
+        if not isinstance(raw, Mapping):
+            raise UsageError(f"With several agents, '{name}' is a dict by agent name, not {raw!r:.80}.")
+        for agent in raw.keys() - self.seat_of.keys():
+            known = list(self.seat_of)
+            raise UsageError(
+                f"'{name}' has '{agent}', who is not one of {known}.{nearest(str(agent), known)}"
+            )
+        return raw
+
+    def one(self, observation: Any, info: Any, reward: Any) -> dict[str, Inputs]:
+        """One decision's inputs, as a batch of one with no state."""
+        if not self.several_agents:
+            return {ONLY_AGENT: _pack_one(self.seats[ONLY_AGENT], observation, info, reward)}
+        return self._pack_teams(_pack_one, observation, info, reward)
+
+    def batch(self, observations: Any, info: Any, reward: Any, state: Any) -> dict[str, Inputs]:
+        if self.several_agents:
+            inputs = self._pack_teams(_pack_batch, observations, info, reward)
+        else:
+            inputs = {ONLY_AGENT: _pack_batch(self.seats[ONLY_AGENT], observations, info, reward)}
+        rows = rows_in(inputs)
+        blank = self.initial_states(rows)
+        given = blank if state is None else self.by_agent(state, "state")
+        for agent, zeros in blank.items():
+            if np.shape(given.get(agent)) != zeros.shape:
+                raise UsageError(
+                    f"'state' has shape {np.shape(given.get(agent))}, but {rows} observations need "
+                    f"{zeros.shape}: start from policy.initial_state({rows})."
+                )
+        states = self.to_seats({agent: np.asarray(given[agent], np.float32) for agent in blank})
+        return {
+            name: inputs[name]._replace(state=states[name] if seat.state_size else None)
+            for name, seat in self.seats.items()
+        }
+
+    def initial_states(self, rows: int) -> dict[str, np.ndarray]:
+        return {agent: np.zeros((rows, seat.state_size), np.float32) for agent, seat in self.seat_of.items()}
+
+    def to_seats(self, by_agent: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Each agent's [B, ...] as each seat's [B, agents, ...]."""
+        return {
+            name: np.stack([by_agent[agent] for agent in seat.agents], 1) if seat.agents else by_agent[name]
+            for name, seat in self.seats.items()
+        }
+
+    def to_caller(self, by_seat: Mapping[str, np.ndarray], agents: Any) -> Any:
+        """The inverse, for those in `agents`; one agent's array is bare."""
+        if not self.several_agents:
+            return by_seat[ONLY_AGENT]
+        found = {
+            agent: by_seat[name][:, index]
+            for name, seat in self.seats.items()
+            for index, agent in enumerate(seat.agents)
+        }
+        return {agent: found[agent] for agent in agents}
+
+    def _pack_teams(self, pack: Any, observations: Any, info: Any, reward: Any) -> dict[str, Inputs]:
+        rewards, packed = {} if reward is None else self.by_agent(reward, "reward"), {}
+        for agent, own in self.by_agent(observations, "observation").items():
+            with naming(f"For the agent '{agent}'"):
+                packed[agent] = pack(self.seat_of[agent], own, (info or {}).get(agent), rewards.get(agent))
+        require_equal_lengths({agent: jax.tree.leaves(own)[0] for agent, own in packed.items()})
+        rows = rows_in(packed) if packed else 1
+        inputs = {}
+        for name, seat in self.seats.items():
+            inputs[name] = team = seat.blank(rows)._replace(state=None)
+            for index, agent in enumerate(seat.agents):
+                team.present[:, index] = agent in packed
+                if agent in packed:
+                    slots = jax.tree.leaves(team._replace(present=None))
+                    for slot, value in zip(slots, jax.tree.leaves(packed[agent]), strict=True):
+                        slot[:, index] = value
+        return inputs
+
+
+@contextlib.contextmanager
+def naming(place: str) -> Iterator[None]:
+    """Say where a mistake was found."""
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(f"{place}: {error}") from None
+
+
+def rows_in(inputs: Mapping[str, Inputs]) -> int:
+    return len(jax.tree.leaves(inputs)[0])
+
+
+def require_numbers(packed: Packed) -> None:
+    for name, value in packed.items():
+        if value.dtype.kind == "f" and not np.isfinite(value).all():
+            raise UsageError(f"'{name}' holds {value[~np.isfinite(value)][0]}: give finite numbers.")
+
+
+def _pack_one(seat: Seat, observation: Any, info: Any, reward: Any) -> Inputs:
+    packed, mask = seat.codec.visible.pack(observation), seat.codec.pack_mask(observation, info)
+    require_numbers(packed)
+    require_legal_action(mask)
+    packed = {name: value[None] for name, value in packed.items()}
+    return Inputs(packed, None if mask is None else mask[None], _pack_reward(seat, reward, 1), None)
+
+
+def _pack_batch(seat: Seat, observations: Any, info: Any, reward: Any) -> Inputs:
+    codec, space = seat.codec, seat.codec.spaces.observation
+    rows = rows_of(observations, space, "observations")
+    if not len(rows):
+        raise UsageError("'observations' is empty: give at least one.")
+    if isinstance(space, spaces.Box) and isinstance(rows, np.ndarray) and not codec.masked:
+        if rows.shape[1:] != space.shape:
+            raise UsageError(f"'observations' has shape {rows.shape}, but needs (rows, *{space.shape}).")
+        packed = {name: rows.astype(blank.dtype) for name, blank in codec.visible.blank().items()}
+        require_numbers(packed)
+        return Inputs(packed, None, _pack_reward(seat, reward, len(rows)), None)
+    infos = infos_of(info, len(rows)) if codec.masked else [None] * len(rows)
+    require_equal_lengths({"observations": rows, "info": infos})
+    each = stack([_pack_one(seat, row, own, None) for row, own in zip(rows, infos, strict=True)])
+    return jax.tree.map(lambda leaf: leaf[:, 0], each)._replace(reward=_pack_reward(seat, reward, len(rows)))
+
+
+def infos_of(info: Any, rows: int) -> Any:
+    """`info` for each row, from a list of them or from one dict of stacked values."""
+    if isinstance(info, Mapping) and MASK_KEY in info:
+        return [{MASK_KEY: mask} for mask in rows_of(info[MASK_KEY], None, MASK_KEY)]
+    return [None] * rows if info is None or isinstance(info, Mapping) else info
+
+
+def _pack_reward(seat: Seat, reward: Any, rows: int) -> np.ndarray | None:
+    """NaN where none was given, which is right only for an episode's first decision."""
+    if not seat.reads_reward:
+        return None
+    if reward is None:
+        return np.full((rows, seat.reward_parts), np.nan, np.float32)
+    if np.size(reward) != rows * seat.reward_parts:
+        raise UsageError(
+            f"'reward' has shape {np.shape(reward)}, but {rows} row(s) of {seat.reward_parts} are needed."
+        )
+    return np.array(reward, np.float32).reshape(rows, seat.reward_parts)
+
+
+def require_rewards(inputs: Mapping[str, Inputs]) -> None:
+    """A policy that reads the previous reward needs it at every decision but an episode's first."""
+    for own in inputs.values():
+        if own.reward is not None and not np.isfinite(own.reward[np.asarray(own.state)[..., 0] != 0]).all():
+            raise UsageError(
+                "This policy reads the previous reward: pass a finite `reward` with every observation "
+                "but an episode's first."
+            )
