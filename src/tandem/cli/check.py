@@ -1,0 +1,22 @@
+"""`tandem check`."""
+
+import sys
+from collections.abc import Sequence
+
+from tandem.cli.parsing import Parser, flag_value
+from tandem.settings.common import Settings
+
+
+def main(arguments: Sequence[str]) -> None:
+    parser = Parser("check", "Play random episodes, and say what was found. Exits 1 if there is a problem.")
+    parser.add_argument("env", metavar="ENV", help="an environment's name, or file.py:make_env")
+    parser.add_argument("--episodes", type=int, default=5, metavar="N", help="how many (default: 5)")
+    parser.add_argument("--seed", type=int, default=0, metavar="S", help="picks the episodes (default: 0)")
+    parser.add_argument("--env-kwargs", default="{}", metavar="JSON", help="arguments for its maker")
+    options = parser.parse_args(arguments)
+    env_kwargs = flag_value(Settings, "env_kwargs", [options.env_kwargs])
+
+    from tandem.api.check import check
+
+    if check(options.env, episodes=options.episodes, seed=options.seed, env_kwargs=env_kwargs).problems:
+        sys.exit(1)

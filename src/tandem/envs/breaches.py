@@ -1,0 +1,106 @@
+"""Where what an environment gives breaks its own spaces."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from tandem.spaces.agent import AgentCodec
+from tandem.spaces.observations import Layout, Packed
+from tandem.spaces.spec import Interface
+from tandem.types import TimeStep
+
+
+class Breaches:
+    """Watches the steps that pass through `interface`, and keeps one message for each kind of fault."""
+
+    def __init__(self, interface: Interface) -> None:
+        self._interface, self._found = interface, dict[tuple[str, str, str], str]()
+        codec = interface.codec
+        owners = {"": codec} if isinstance(codec, AgentCodec) else codec.teams
+        for team, own in owners.items():
+            self._watch_types(own.visible, own.spaces.observation, team)
+
+    @property
+    def messages(self) -> list[str]:
+        return list(self._found.values())
+
+    def inspect(self, step: TimeStep) -> None:
+        """Take in a packed step of several copies."""
+        codec, everyone = self._interface.codec, np.ones(len(step.first), bool)
+        if not np.isfinite(step.reward).all():
+            self._note("", "reward", "finite", f"was {_first(step.reward, ~np.isfinite(step.reward))}.")
+        if isinstance(codec, AgentCodec):
+            self._inspect_values(codec.spaces.observation, "observation", step.observation, everyone, "")
+            return
+        for team, own in codec.teams.items():
+            packed, present = step.observation.teams[team].observation, step.observation.present[team]
+            self._inspect_values(own.spaces.observation, "observation", packed, present, team)
+        if self._interface.spaces.state is not None:
+            self._inspect_values(self._interface.spaces.state, "state", step.state, everyone, "")
+
+    def _inspect_values(self, space: Space[Any], root: str, packed: Packed, shown: Any, team: str) -> None:
+        for name, leaf, _ in _leaves(space, root):
+            if name not in packed:  # a mask, or a Sequence
+                continue
+            values = packed[name][shown]
+            low, high = (np.broadcast_to(bound, values.shape).astype(values.dtype) for bound in _bounds(leaf))
+            if (bad := ~np.isfinite(values)).any():
+                self._note(team, name, "finite", f"held {_first(values, bad)}.")
+            elif (bad := (values < low) | (values > high)).any():
+                value, least, most = (_first(array, bad) for array in (values, low, high))
+                advice = "Widen the space, or clip the value."
+                self._note(
+                    team, name, "bounds", f"held {value}, outside its space's {least} to {most}. {advice}"
+                )
+
+    def _watch_types(self, layout: Layout, space: Space[Any], team: str) -> None:
+        """Packing casts to the space's type, which would hide this fault."""
+        pack = layout.pack
+
+        def watched(raw: Any, xp: ModuleType = np) -> Packed:
+            packed = pack(raw, xp)
+            for name, leaf, path in _leaves(space, "observation"):
+                if name not in packed or (wanted := packed[name].dtype).kind == "f":
+                    continue
+                value = raw
+                for key in path:
+                    value = value[key]
+                given = xp.asarray(value).dtype
+                if given.kind == "f" or (wanted == np.uint8 and not np.can_cast(given, wanted)):
+                    advice = "Values may be rounded or wrap round: convert them, or declare a float Box."
+                    self._note(team, name, "type", f"is {given}, but its space is {leaf.dtype}. {advice}")
+            return packed
+
+        layout.pack = watched  # type: ignore[method-assign]
+
+    def _note(self, team: str, name: str, kind: str, fault: str) -> None:
+        owner = f" of the team '{team}'" if team else ""
+        self._found.setdefault((team, name, kind), f"'{name}'{owner} {fault}")
+
+
+def _leaves(space: Space[Any], name: str, path: tuple[Any, ...] = ()) -> Iterator[tuple[str, Any, Any]]:
+    """Each array's packed name, its space, and the keys that lead to it in a raw observation."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        parts = space.spaces if isinstance(space.spaces, Mapping) else dict(enumerate(space.spaces))
+        for key, part in parts.items():
+            yield from _leaves(part, f"{name}.{key}", (*path, key))
+    else:
+        yield name, space, path
+
+
+def _bounds(space: Any) -> tuple[Any, Any]:
+    if isinstance(space, spaces.Box):
+        largest = np.finfo(np.float32).max
+        return np.maximum(space.low, -largest), np.minimum(space.high, largest)
+    if isinstance(space, spaces.MultiBinary):
+        return 0, 1
+    return space.start, space.start + (space.n if isinstance(space, spaces.Discrete) else space.nvec) - 1
+
+
+def _first(values: Any, where: Any) -> str:
+    return f"{values[where][0]:.7g}"
