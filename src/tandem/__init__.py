@@ -6,7 +6,8 @@ from typing import Any
 _MODULES = {
     "tandem.api.policy": ["Policy", "load"],
     "tandem.api.recipe": ["with_settings"],
-    "tandem.api.train": ["Run", "train"],
+    "tandem.api.train": ["train"],
+    "tandem.api.run": ["Run"],
     "tandem.errors": ["RunError", "UsageError"],
     "tandem.learn.algorithm": ["Algorithm", "Context", "Exploration", "Group", "Loss", "Stage", "Target"],
     "tandem.settings.actor_critic": ["DDPG", "MPO", "SAC"],
@@ -29,6 +30,8 @@ __all__ = sorted(_HOME)
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("nets", "ops"):
+        return importlib.import_module(f"tandem.{name}")
     if name not in _HOME:
         raise AttributeError(f"module 'tandem' has no attribute '{name}'")
     return getattr(importlib.import_module(_HOME[name]), name)

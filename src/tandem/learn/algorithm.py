@@ -34,7 +34,7 @@ class Context:
 
     settings: Any  # a `LiveSettings`: read it as the algorithm's settings class
     key: Key
-    training: bool  # false when a policy acts deterministically, is evaluated or is exported
+    training: bool  # false in evaluation, in a `Policy` and in an exported file
     progress: Array  # from 0 to 1 over `schedule_steps`
     steps: Array  # environment steps so far, which stop counting at `schedule_steps`
     return_scale: Array  # times this, a reward or value is in the environment's units; [] or [objectives]

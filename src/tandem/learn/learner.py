@@ -130,9 +130,7 @@ class Learner:
     def prepare(self, state: LearnerState, batch: Batch) -> Tree:
         if self.algorithm.prepare is None:
             return None
-        prepared = self.algorithm.prepare(
-            self.models(state.parameters), batch, self._update_context(state, 0)
-        )
+        prepared = self.algorithm.prepare(self.models(state.parameters), batch, self.update_context(state, 0))
         return jax.lax.stop_gradient(prepared)
 
     def compute_gradients(
@@ -140,7 +138,7 @@ class Learner:
     ) -> tuple[Gradients, Outcome]:
         """The summed gradients of `losses`, for the groups that they train. `step` varies their keys."""
         context = dataclasses.replace(
-            self._update_context(state, 1 + step * (len(self.algorithm.losses) + 1)), prepared=prepared
+            self.update_context(state, 1 + step * (len(self.algorithm.losses) + 1)), prepared=prepared
         )
         gradients: Gradients = {}
         totals, priorities = [], []
@@ -164,7 +162,7 @@ class Learner:
 
     def apply_gradients(self, state: LearnerState, gradients: Gradients) -> LearnerState:
         """Step each group that has a gradient and is due. The others keep their optimiser's state."""
-        context = self._update_context(state, 0)
+        context = self.update_context(state, 0)
         parameters, optimizers = dict(state.parameters), dict(state.optimizers)
         for name in gradients:
             step = functools.partial(self._step_group, name, gradients[name], context)
@@ -185,7 +183,7 @@ class Learner:
             targets[name] = _change_if(_is_due(state.updates, every), move, old)
         return state._replace(targets=targets, updates=state.updates + 1)
 
-    def _update_context(self, state: LearnerState, stream: Array | int) -> Context:
+    def update_context(self, state: LearnerState, stream: Array | int) -> Context:
         key = offset_key(state.key, stream, state.updates)
         due = {name: _is_due(state.updates, group.every) for name, group in self.algorithm.groups.items()}
         return dataclasses.replace(
@@ -245,7 +243,7 @@ class Learner:
             return step(state, (0, None))
         chosen = None
         if stage.minibatches > 1:
-            chosen = _shuffled(self._update_context(state, 2**30 + index).key, units_of(batch), stage)
+            chosen = _shuffled(self.update_context(state, 2**30 + index).key, units_of(batch), stage)
         state, outcomes = jax.lax.scan(step, state, (jnp.arange(count), chosen))
         whole = outcomes.priority is not None and chosen is None
         totals = {name: values.sum(0) for name, values in outcomes.totals.items()}

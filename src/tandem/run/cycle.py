@@ -39,10 +39,12 @@ class Report(NamedTuple):
 class Cycle:
     """Learns from rollouts with `columns` copies of the environment. Every method is pure."""
 
-    def __init__(self, actor: Actor, columns: int) -> None:
+    def __init__(self, actor: Actor, columns: int, feed: Feed | None = None) -> None:
         self.actor, self.learner, self.settings, self.columns = actor, actor.learner, actor.settings, columns
         self.feed: Feed
-        if isinstance(self.settings, OffPolicy):
+        if feed is not None:
+            self.feed = feed
+        elif isinstance(self.settings, OffPolicy):
             self.feed = ReplayFeed(actor, self.settings, blank_row(actor), columns)
         elif isinstance(self.settings, OnPolicy):
             self.feed = RolloutFeed(actor, self.settings, blank_row(actor), columns)

@@ -39,8 +39,9 @@ class Evaluator:
         seed: int,
         stream: Stream,
         watch: Callable[[Envs], None] | None = None,
+        first: int = 0,
     ) -> list[Episode]:
-        """`watch`, if given, is called after each step, and the episodes are then played on one copy."""
+        """Play the episodes numbered from `first`. With `watch`, on one copy, calling it after each step."""
         most = (
             1 if watch else _MOST_COMPILED_COPIES if self._source.compiled else self._actor.settings.num_envs
         )
@@ -48,7 +49,7 @@ class Evaluator:
 
         def episode_seed(copy: int, started: int) -> int | None:
             index = started * count + copy
-            return seed_for(seed, stream, index) if index < episodes else None
+            return seed_for(seed, stream, first + index) if index < episodes else None
 
         envs = self._source.copies(self._actor.interface, count, episode_seed)
         try:

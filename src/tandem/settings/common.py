@@ -92,7 +92,9 @@ class Settings(Schema):
     histograms: bool = setting(False, "Log each group's weights and gradients too.", resumable=True)
     progress: bool = setting(True, "Show progress on standard error.", resumable=True)
     checkpoint_every: Natural | None = setting(
-        None, "Steps between checkpoints: 0 for only the last; by default a fifth of the run.", resumable=True
+        None,
+        "Steps between checkpoints: 0 for only the last; by default a fifth of the run, or ten minutes if sooner.",
+        resumable=True,
     )
     keep_checkpoints: Count = setting(2, "How many checkpoints are kept.", resumable=True)
     replay_episodes: bool = setting(
@@ -165,7 +167,9 @@ class OffPolicy(Settings):
     sequence_length: Count = setting(16, "Steps in each sequence that memory learns from.")
     burn_in: Natural = setting(0, "Steps that warm the memory up before each sequence, with no gradient.")
     demonstrations: Any = setting(None, "Python only: episodes to load into replay.")
-    gradient_workers: Natural = setting(0, "Ray workers that hold replay and compute gradients.")
+    gradient_workers: Natural | bool = setting(
+        0, "Ray workers that hold replay and compute gradients; true for one beside each rollout worker."
+    )
 
     def validate(self) -> None:
         super().validate()
