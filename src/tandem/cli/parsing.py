@@ -13,7 +13,9 @@ from typing import Any, NoReturn
 from tandem.api.recipe import Recipe
 from tandem.errors import UsageError
 from tandem.settings.common import Settings
-from tandem.settings.files import read_settings
+from tandem.settings.conversion import choices
+from tandem.settings.files import read_settings, read_value, setting_name
+from tandem.settings.formats import Malformed, parse_json
 from tandem.settings.names import ALGORITHMS
 from tandem.settings.storage import to_json
 
@@ -49,7 +51,13 @@ class TrainingParser(Parser):
         self.add_argument("env", metavar="ENV", nargs="?", help="an environment's name, or file.py:make_env")
         self.add_argument("--out", metavar="DIR", help="where to write (default: a new folder under runs/)")
         self.add_argument("--resume", action="store_true", help="continue what is in DIR, if anything is")
-        self.add_argument("--config", metavar="FILE", help="settings in TOML, YAML or JSON; flags beat them")
+        self.add_argument(
+            "--config",
+            action="append",
+            default=[],
+            metavar="FILE",
+            help="settings in TOML, YAML or JSON; flags beat them",
+        )
         self.add_argument("-h", "--help", action="store_true", help="after ALGO, list its settings too")
 
     def parse(self, arguments: Sequence[str]) -> tuple[argparse.Namespace, dict[str, Any]]:
@@ -62,8 +70,10 @@ class TrainingParser(Parser):
         if options.algorithm is None or (options.env is None and not options.help):
             self.error("give an algorithm and an environment before the settings, e.g. `mpo Pendulum-v1`")
         family = type(Recipe.of(options.algorithm).settings)
-        settings = read_settings(options.config, family) if options.config else {}
-        settings |= {name: flag_value(family, name, words) for name, words in flags.items()}
+        if len(options.config) > 1:
+            self.error("--config is given twice: keep one")
+        settings = read_settings(options.config[0], family) if options.config else {}
+        settings |= _flag_settings(family, flags)
         if options.help:
             print(self.format_help() + "\n" + _describe(Recipe.of(options.algorithm, settings)))
             self.exit()
@@ -74,10 +84,10 @@ def _is_flag(word: str) -> bool:
     return bool(re.match(r"--[A-Za-z]|-h$", word))
 
 
-def _split_flags(arguments: Sequence[str], declared: Any) -> tuple[list[str], dict[str, list[str]]]:
-    """The words for argparse, and the words after each setting's flag."""
+def _split_flags(arguments: Sequence[str], declared: Any) -> tuple[list[str], list[tuple[str, list[str]]]]:
+    """The words for argparse, and each setting's flag with the words after it."""
     own: list[str] = []
-    flags: dict[str, list[str]] = {}
+    flags: list[tuple[str, list[str]]] = []
     words = own
     for word in arguments:
         flag, equals, value = word.partition("=")
@@ -87,58 +97,64 @@ def _split_flags(arguments: Sequence[str], declared: Any) -> tuple[list[str], di
             words = own
             own.append(word)
         else:
-            name = flag[2:].replace("-", "_")
-            if name in flags:
-                raise UsageError(f"{flag} is given twice: keep one.")
-            words = flags[name] = [value] if equals else []
+            words = [value] if equals else []
+            flags.append((flag, words))
     return own, flags
+
+
+def _flag_settings(family: type[Settings], flags: Sequence[tuple[str, list[str]]]) -> dict[str, Any]:
+    settings = {}
+    for flag, words in flags:
+        name = setting_name(flag, family)
+        if name not in family.fields() and not words and family.types().get(name.removeprefix("no_")) is bool:
+            name, words = name.removeprefix("no_"), ["false"]
+        if name in settings:
+            raise UsageError(f"{flag} is given twice: keep one.")
+        settings[name] = flag_value(family, name, words)
+    return settings
 
 
 def flag_value(family: type[Settings], name: str, words: Sequence[str]) -> Any:
     """A setting from the words after its flag: none for true, several for a list, or JSON."""
     if name not in family.fields():
         family.decode(name, None)  # raises, with a hint
-    kind = family.types()[name]
+    kind, flag, text = family.types()[name], f"--{name.replace('_', '-')}", " ".join(words)
     if not words:
         if kind is not bool:
-            raise UsageError(
-                f"--{name.replace('_', '-')} needs a value. {family.fields()[name].metadata.get('help', '')}"
-            )
+            raise UsageError(f"{flag} needs a value. {family.fields()[name].metadata.get('help', '')}")
         return True
-    text = " ".join(words)
     if text.lstrip().startswith(("{", "[")):
         try:
-            return family.decode(name, json.loads(text))
-        except json.JSONDecodeError as error:
+            return read_value(family, name, parse_json(text))
+        except Malformed as error:
             raise UsageError(
-                f"--{name.replace('_', '-')} is not valid JSON ({error.msg}): {text}. Keys need double quotes."
+                f"{flag}: {error}\nJSON needs double quotes, and the shell single ones round it all: "
+                """\'{"key": 1}\'."""
             ) from None
-    is_list = len(words) > 1 or name == "objectives" or (_accepts_list(kind) and text.lower() != "none")
-    return family.decode(name, list(words) if is_list else text)
+    if name == "objectives":
+        return list(words)
+    if kind is Any and text.lower() == "none":
+        return None
+    return family.decode(name, list(words) if len(words) > 1 else text)
 
 
-def _accepts_list(kind: Any) -> bool:
-    origin = typing.get_origin(kind)
-    return origin is tuple or (origin is not dict and any(map(_accepts_list, typing.get_args(kind))))
+def as_typed(value: Any) -> str:
+    """A stored value as it is typed after a flag."""
+    if isinstance(value, list) and value:
+        return " ".join(map(as_typed, value))
+    return "none" if value is None else value if isinstance(value, str) else json.dumps(value)
+
+
+def meaning(family: type[Settings], name: str) -> str:
+    kind = family.types()[name]
+    listed = f" One of: {', '.join(choices(kind))}." if typing.get_origin(kind) is typing.Literal else ""
+    return family.fields()[name].metadata.get("help", "") + listed
 
 
 def _describe(recipe: Recipe) -> str:
-    lines = [f"settings of {recipe.name}, with their defaults:"]
-    values = to_json(recipe.settings)
-    for name, field in recipe.settings.fields().items():
-        value, kind = values[name], recipe.settings.types()[name]
-        shown = (
-            " ".join(map(str, value)) if isinstance(value, list) else "none" if value is None else str(value)
-        )
-        choices = (
-            f" One of: {', '.join(typing.get_args(kind))}."
-            if typing.get_origin(kind) is typing.Literal
-            else ""
-        )
-        lines.append(
-            f"  --{name.replace('_', '-')} {shown.lower() if isinstance(value, bool) else shown}".rstrip()
-        )
-        lines += textwrap.wrap(
-            field.metadata.get("help", "") + choices, 100, initial_indent=" " * 8, subsequent_indent=" " * 8
-        )
+    lines, indent = [f"settings of {recipe.name}, with their defaults:"], " " * 8
+    for name, value in to_json(recipe.settings).items():
+        lines.append(f"  --{name.replace('_', '-')} {as_typed(value)}")
+        text = meaning(type(recipe.settings), name)
+        lines += textwrap.wrap(text, 100, initial_indent=indent, subsequent_indent=indent)
     return "\n".join(lines)

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import math
-import re
 import typing
 from collections.abc import Mapping
 from typing import Annotated, Any, Self, TypeVar, dataclass_transform
@@ -13,6 +11,8 @@ from typing import Annotated, Any, Self, TypeVar, dataclass_transform
 import msgspec
 
 from tandem.errors import UsageError, nearest
+from tandem.settings.conversion import convert
+from tandem.settings.hints import HINTS
 
 T = TypeVar("T")
 
@@ -23,24 +23,6 @@ Positive = Annotated[float, msgspec.Meta(gt=0)]
 NonNegative = Annotated[float, msgspec.Meta(ge=0)]
 Fraction = Annotated[float, msgspec.Meta(ge=0, le=1)]
 Share = Annotated[float, msgspec.Meta(gt=0, le=1)]
-
-_OTHER_LIBRARIES = {
-    "learning_rate": "Tandem calls it 'lr'.",
-    "n_steps": "On-policy decisions between updates are 'rollout_length'; n-step returns are 'n_step'.",
-    "polyak": "Use 'tau', which is 1 - polyak: polyak=0.995 is tau=0.005.",
-    "total_timesteps": "Tandem calls it 'steps'.",
-    "discount": "Tandem calls it 'gamma'.",
-    "n_envs": "Tandem calls it 'num_envs'.",
-    "num_workers": "Tandem calls it 'workers'.",
-    "net_arch": "Layer widths are 'hidden', e.g. hidden=(256, 256).",
-    "policy_kwargs": "Layer widths are 'hidden'; your own network is 'encoder'.",
-    "train_freq": "Use 'update_every' (decisions between bursts) with 'updates_per_decision'.",
-    "gradient_steps": "Use 'updates_per_decision', which is gradient_steps / train_freq.",
-    "target_update_interval": "Tandem calls it 'target_every', counted in updates.",
-    "n_epochs": "Tandem calls it 'epochs'.",
-    "ent_coef": "It is 'entropy_weight' in PPO and 'temperature' in SAC.",
-    "tensorboard_log": "TensorBoard events are always written, to the folder given as 'out'.",
-}
 
 
 def setting(
@@ -110,65 +92,24 @@ class Schema:
         """One field's value in its declared type. Text is read as a person would mean it."""
         fields = cls.fields()
         if name not in fields:
-            hint = f" {_OTHER_LIBRARIES[name]}" if name in _OTHER_LIBRARIES else nearest(name, fields)
-            raise UsageError(f"{cls.__name__} has no setting '{name}'.{hint}")
+            raise UsageError(f"{cls.__name__} has no setting '{name:.80}'.{_hint(name, value, fields)}")
         kind = cls.types()[name]
         if kind is Any:
             return value
         try:
-            return _convert(value, kind)
+            return convert(value, kind)
         except (ValueError, TypeError) as error:
             meaning = fields[name].metadata.get("help", "")
-            raise UsageError(
-                f"'{name}' cannot be {value!r}: {_explain(error, value, kind)}. {meaning}"
-            ) from None
+            raise UsageError(f"'{name}' cannot be {value!r:.200}: {error}. {meaning}") from None
+
+
+def _hint(name: str, value: Any, known: Mapping[str, Any]) -> str:
+    if isinstance(value, Mapping) and known.keys() & value.keys():
+        return " Give each setting by itself, not inside a section."
+    if name in HINTS:
+        return f" {HINTS[name]}"
+    return nearest(name, known) or " `tandem train ALGO --help` lists those that it has."
 
 
 def _default(field: dataclasses.Field[Any]) -> Any:
     return field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
-
-
-def _convert(value: Any, kind: Any) -> Any:
-    try:
-        converted = msgspec.convert(value, kind)
-    except msgspec.ValidationError:
-        converted = msgspec.convert(_plain(value), kind, strict=False)
-    if not _finite(converted):
-        raise ValueError("expected a finite number")
-    return converted
-
-
-def _plain(value: Any) -> Any:
-    """NumPy values and the number formats that people type, as msgspec reads them."""
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
-    if not isinstance(value, str):
-        return value
-    text = value.strip()
-    if re.fullmatch(r"[+-]?\d+(_\d+)*", text):
-        return int(text)
-    if re.fullmatch(r"[+-]?(\d+(_\d+)*\.?\d*|\.\d+)([eE][+-]?\d+)?", text):
-        return float(text)
-    words = {"none": None, "null": None, "true": True, "yes": True, "false": False, "no": False}
-    return words.get(text.lower(), text)
-
-
-def _finite(value: Any) -> bool:
-    if isinstance(value, dict):
-        return all(map(_finite, value.values()))
-    if isinstance(value, tuple):
-        return all(map(_finite, value))
-    return not isinstance(value, float) or math.isfinite(value)
-
-
-def _explain(error: Exception, value: Any, kind: Any) -> str:
-    if typing.get_origin(kind) is typing.Literal:
-        return "choose from " + ", ".join(map(str, typing.get_args(kind)))
-    if isinstance(value, str) and re.fullmatch(r"[+-]?\d+(,\d+)+", value.strip()):
-        return "a comma is ambiguous; write decimals as 0.5, thousands as 50_000 and lists as separate items"
-    text = str(error).replace("`", "").replace("array", "a list")
-    return text[0].lower() + text[1:]
