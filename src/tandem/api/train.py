@@ -57,7 +57,7 @@ def follow(
                 return Run(earlier.path, settled, env)
             earlier.lock()
             stack.callback(earlier.unlock)
-        trainer, eval_source = _prepare(settled, env, out, earlier, stack)
+        trainer, eval_source = _prepare(settled, env, out, earlier, stack, interrupts)
         run = Run(trainer.folder.path)
         run._begin(trainer, eval_source)
         stack.callback(run._end)
@@ -71,9 +71,10 @@ def _prepare(
     out: str | PathLike[str] | None,
     earlier: RunFolder | None,
     stack: contextlib.ExitStack,
+    interrupts: Interrupts,
 ) -> tuple[Trainer, EnvSource]:
     """Build a run's parts, which `stack` closes. `earlier` is the locked folder of a run to resume."""
-    from tandem.api.runtimes import evaluation_source, start_evaluator, start_runtime
+    from tandem.api.runtimes import start_machinery
     from tandem.envs.source import EnvSource
     from tandem.run.checkpoints import Checkpoints
     from tandem.run.trainer import Trainer
@@ -93,10 +94,9 @@ def _prepare(
                 f"The checkpoints of {earlier.path} have been deleted, so it cannot be resumed. Begin a "
                 f"new run from its policy with --start-from {earlier.path}."
             )
-    eval_source, evaluates = evaluation_source(actor, source)
-    runtime = start_runtime(recipe, actor, source, resuming=checkpoint is not None)
-    stack.callback(runtime.close)
-    evaluator = start_evaluator(runtime, eval_source) if evaluates else None
+    runtime, evaluator, eval_source = start_machinery(
+        recipe, actor, source, stack, checkpoint is not None, lambda: interrupts.received is not None
+    )
 
     # Last of all, so that a refused run leaves no folder behind.
     folder = earlier or start.claim_folder(recipe, out, False, source.label)

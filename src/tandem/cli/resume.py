@@ -28,6 +28,8 @@ def main(arguments: Sequence[str]) -> None:
 
     folder = RunFolder(options.dir)
     about = folder.description()
+    if about.get("driven"):
+        raise UsageError(f"{folder.path} was written by an Agent: resume it with Agent(..., resume=True).")
     recipe = Recipe.stored(about, folder.settings(), options.algorithm)
     words = {name: getattr(options, name) for name in changeable if getattr(options, name) is not None}
     changes = {name: flag_value(type(recipe.settings), name, own) for name, own in words.items()}

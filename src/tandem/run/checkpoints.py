@@ -70,7 +70,7 @@ class Checkpoints:
         self._folder, self._actor, self._about = folder, actor, about
         self._files = ReplayFiles(folder.checkpoints_folder / "replay")
         self._segments: list[Segment] = []
-        self._ring_shape: tuple[int, int] | None = None
+        self._identity: tuple[int, int, int] | None = None  # of the ring that `_segments` hold
 
     def save(
         self,
@@ -83,8 +83,8 @@ class Checkpoints:
     ) -> None:
         """Write a checkpoint, then delete the oldest. `replay` stands in for the ring in `state`."""
         replay = replay or LocalReplay(state.store)
-        shape = replay.length, len(replay.cursor)
-        if shape != self._ring_shape:
+        identity = replay.length, len(replay.cursor), replay.generation
+        if identity != self._identity:
             self.forget_replay()
         own = {**state._asdict(), "store": None, "fresh_from": state.store.fresh_from, "weights": weights}
         everything = pack({"own": own, "priorities": replay.priorities(), "extra": dict(arrays or {})})
@@ -100,7 +100,7 @@ class Checkpoints:
         except RunError:
             self._prune()  # what was written in vain may be what fills the disk
             raise
-        self._segments, self._ring_shape = segments, shape
+        self._segments, self._identity = segments, identity
         self._prune(latest=step)
 
     def forget_replay(self) -> None:
@@ -141,7 +141,7 @@ class Checkpoints:
         segments = functools.partial(self._files.read, ring["segments"])
         for _ in segments():  # reading checks them
             pass
-        self._segments, self._ring_shape = ring["segments"], (ring["length"], len(ring["cursor"]))
+        self._segments, self._identity = ring["segments"], (ring["length"], len(ring["cursor"]), 0)
         saved = SavedRing(np.array(ring["cursor"]), ring["length"], segments, under(arrays, "priorities"))
         return Checkpoint(step, under(arrays, "extra"), description["extra"], under(arrays, "own"), saved)
 

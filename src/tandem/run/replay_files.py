@@ -39,6 +39,7 @@ class Replay(Protocol):
     cursor: np.ndarray  # [columns]
     length: int
     row_bytes: int
+    generation: int  # changes whenever rows have been lost or replaced
 
     def read(self, start: np.ndarray, stop: np.ndarray) -> Rows: ...
 
@@ -47,6 +48,8 @@ class Replay(Protocol):
 
 
 class LocalReplay:
+    generation = 0
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self.cursor, self.length = np.array(store.ring.cursor), store.ring.length

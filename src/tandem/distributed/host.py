@@ -1,0 +1,79 @@
+"""The Ray actor that every worker lives in. It starts quickly, since it imports JAX only with its worker."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import ray
+
+from tandem.distributed.shipping import Parcel
+
+# Added to `env_timeout` for all that is not a simulator's step: importing, making environments, compiling.
+GRACE_SECONDS = 60.0
+
+
+class Watchdog:
+    """Knows by when the working thread should next have made progress."""
+
+    def __init__(self, timeout: float) -> None:
+        self._timeout, self._deadline, self._thread = timeout, float("inf"), 0
+
+    def watch(self, function: Callable[..., Any], grace: float = 0.0) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def watched(*args: Any, **kwargs: Any) -> Any:
+            self._thread, self._deadline = threading.get_ident(), time.monotonic() + self._timeout + grace
+            try:
+                return function(*args, **kwargs)
+            finally:
+                self._deadline = time.monotonic() + self._timeout + GRACE_SECONDS
+
+        return watched
+
+    def rest(self) -> None:
+        self._deadline = float("inf")
+
+    def stuck_at(self) -> str | None:
+        """The working thread's stack, if it is overdue."""
+        if time.monotonic() < self._deadline:
+            return None
+        return "".join(traceback.format_stack(sys._current_frames()[self._thread], limit=8))
+
+
+@ray.remote(concurrency_groups={"watch": 1})
+class Host:
+    def __init__(
+        self, timeout: float, variables: Mapping[str, str], paths: Sequence[str], folder: str
+    ) -> None:
+        os.environ.update(variables)
+        sys.path += [path for path in paths if path not in sys.path]
+        with contextlib.suppress(OSError):  # another machine may have no such folder
+            os.chdir(folder)
+        self._watchdog = Watchdog(timeout)
+        self._worker: Any = None
+
+    def start(self, parcel: Parcel, *args: Any) -> None:
+        """`parcel` holds a function of a watchdog and `args`, which makes the worker."""
+        self._worker = self._watched(lambda: parcel.open()(self._watchdog, *args))
+
+    def call(self, method: str, *args: Any) -> Any:
+        return self._watched(lambda: getattr(self._worker, method)(*args))
+
+    @ray.method(concurrency_group="watch")
+    def stuck_at(self) -> str | None:
+        return self._watchdog.stuck_at()
+
+    def _watched(self, work: Callable[[], Any]) -> Any:
+        try:
+            return self._watchdog.watch(work, GRACE_SECONDS)()
+        except SystemExit as error:  # Ray would take it for a request to end the actor
+            raise RuntimeError(f"It called sys.exit({error.code!r}).") from error
+        finally:
+            self._watchdog.rest()

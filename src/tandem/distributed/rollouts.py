@@ -1,0 +1,180 @@
+"""Rollout workers. They step in lockstep, and their rollouts are joined along the environments' axis.
+
+So the ratio of updates to steps is the same as without them, and the weights' lag is fixed.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import ray
+
+from tandem.distributed.host import Watchdog
+from tandem.distributed.pool import Pool, PoolLost, Supervision
+from tandem.distributed.shipping import Parcel
+from tandem.envs.calls import Call
+from tandem.envs.simulator import Opened
+from tandem.envs.source import EnvSource
+from tandem.run.actor import Actor, Weights
+from tandem.run.collector import CollectorLost, Harvest, LocalCollector, Snapshot
+from tandem.run.cycle import blank_row
+from tandem.run.evaluation import Evaluator
+from tandem.run.seeds import Stream
+from tandem.types import Episode, Rollout
+
+Env = tuple[Any, Mapping[str, Any]]  # a name or a maker, and its arguments
+
+
+class WatchedSource(EnvSource):
+    def __init__(self, env: Env, watchdog: Watchdog) -> None:
+        super().__init__(*env)
+        self._watchdog = watchdog
+
+    def open(self, index: int) -> Opened:
+        opened = super().open(index)
+        for method in ("reset", "step"):
+            if hasattr(opened, method):
+                setattr(opened, method, self._watchdog.watch(getattr(opened, method)))
+        return opened
+
+
+class RolloutWorker:
+    """`life` is empty for a run's first workers, and tells each replacement's random streams from theirs."""
+
+    def __init__(
+        self,
+        assemble: Callable[[], Actor],
+        env: Env,
+        eval_env: Env,
+        watchdog: Watchdog,
+        index: int,
+        life: Sequence[int],
+        calls: Sequence[Parcel],
+    ) -> None:
+        self._actor, self._eval_source = assemble(), WatchedSource(eval_env, watchdog)
+        self._collector = LocalCollector(self._actor, WatchedSource(env, watchdog), index)
+        if life:
+            self._collector.start_afresh(life, [call.open() for call in calls])
+
+    def collect(
+        self, weights: Weights, ticks: int, steps: int
+    ) -> tuple[list[np.ndarray], int, list[Episode], int]:
+        """The rollout's arrays and steps, its episodes, and the version of the weights that acted."""
+        self._collector.steps = steps  # so that a fault is reported at the run's own step
+        rollout, episodes, _ = self._collector.collect(jax.device_put(weights), ticks)
+        arrays = jax.tree.leaves((rollout.rows, rollout.written))
+        return arrays, int(rollout.steps), episodes, int(weights.conditions.steps)
+
+    def play(self, weights: Weights, episodes: int, seed: int, stream: Stream, first: int) -> list[Episode]:
+        return self._evaluator.play(jax.device_put(weights), episodes, seed, stream, first=first)
+
+    def call(self, call: Parcel) -> list[Any]:
+        return self._collector.call(*call.open())
+
+    def snapshot(self) -> Snapshot | None:
+        return self._collector.snapshots()[0]
+
+    def resume(self, snapshot: Snapshot | None, calls: Sequence[Parcel], steps: int) -> int:
+        return self._collector.resume([snapshot], [call.open() for call in calls], steps)
+
+    def close(self) -> None:
+        self._collector.close()
+
+    @functools.cached_property
+    def _evaluator(self) -> Evaluator:
+        return Evaluator(self._actor, self._eval_source)
+
+
+@contextlib.contextmanager
+def _state_stays_whole() -> Iterator[None]:
+    try:
+        yield
+    except PoolLost as error:
+        raise CollectorLost(str(error)) from None
+
+
+class WorkerCollector:
+    """Collects and evaluates on workers. `assemble` builds the same actor there as `actor` is here."""
+
+    def __init__(
+        self, actor: Actor, assemble: Callable[[], Actor], env: Env, eval_env: Env, supervision: Supervision
+    ) -> None:
+        settings, self._supervision = actor.settings, supervision
+        self._each, self.columns = settings.num_envs, settings.workers * settings.num_envs
+        self._blank, self._steps = (blank_row(actor), np.False_), 0
+        self._calls: list[Parcel] = []
+        parcel = Parcel.of(functools.partial(RolloutWorker, assemble, env, eval_env))
+        self.pool = Pool("worker", settings.workers, parcel, supervision, self._arguments)
+
+    @_state_stays_whole()
+    def collect(self, weights: Weights, ticks: int) -> Harvest:
+        shared, results = ray.put(jax.device_get(weights)), {}
+        while not results:
+            self.pool.mend()
+            results = self.pool.call_all("collect", shared, ticks, self._steps)
+        # A lost worker's columns stay unwritten. Its replacement's first row starts an episode, so replay
+        # takes the one that was cut for an episode that reached its time limit.
+        blanks, structure = jax.tree.flatten(self._blank)
+        joined = [np.zeros((ticks, self.columns, *leaf.shape), leaf.dtype) for leaf in blanks]
+        for index, (arrays, *_) in results.items():
+            for whole, part in zip(joined, arrays, strict=True):
+                whole[:, index * self._each : (index + 1) * self._each] = part
+        _, steps, episodes, versions = zip(*results.values(), strict=True)
+        metrics = {
+            "workers/active": len(results),
+            "workers/restarts": self._supervision.restarts,
+            "workers/policy_lag": self._steps - min(versions),
+        }
+        self._steps += sum(steps)
+        rows, written = structure.unflatten(joined)
+        rollout = Rollout(rows, written, np.int32(sum(steps)))  # type: ignore[arg-type]
+        return Harvest(rollout, [episode for own in episodes for episode in own], metrics)
+
+    @_state_stays_whole()
+    def play(self, weights: Weights, episodes: int, seed: int, stream: Stream) -> list[Episode]:
+        """The same episodes as `Evaluator.play` would, shared among the workers."""
+        shared, played = ray.put(jax.device_get(weights)), {}
+        self.pool.mend()
+        parts = np.array_split(np.arange(episodes), min(episodes, len(self.pool.ready)))
+        waiting = {int(part[0]): len(part) for part in parts}
+        while waiting:
+            self.pool.mend()
+            firsts = dict(zip(sorted(self.pool.ready), waiting, strict=False))
+            arguments = {
+                index: (shared, waiting[first], seed, stream, first) for index, first in firsts.items()
+            }
+            for index, own in self.pool.call("play", arguments).items():
+                played[firsts[index]] = own
+                del waiting[firsts[index]]
+        return [episode for first in sorted(played) for episode in played[first]]
+
+    def call(self, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        call = Parcel.of(Call(method, args, kwargs), registry=False)
+        self.pool.mend()
+        results = self.pool.call_all("call", call, pass_errors=True)
+        self._calls.append(call)
+        return [result for own in results.values() for result in own]
+
+    def snapshots(self) -> list[Snapshot | None]:
+        results = {}
+        with contextlib.suppress(PoolLost):  # the next `collect` raises it again
+            results = self.pool.call_all("snapshot")
+        return [results.get(index) for index in range(self.pool.count)]
+
+    def resume(self, snapshots: Sequence[Snapshot | None], calls: Sequence[Call], steps: int) -> int:
+        self._steps, self._calls = steps, [Parcel.of(call, registry=False) for call in calls]
+        own = snapshots or [None] * self.pool.count
+        return sum(
+            self.pool.call("resume", {i: (each, self._calls, steps) for i, each in enumerate(own)}).values()
+        )
+
+    def close(self) -> None:
+        """The workers are closed with the rest of their `Supervision`."""
+
+    def _arguments(self, replacement: bool) -> tuple[list[int], list[Parcel]]:
+        return [self._steps, self._supervision.restarts] if replacement else [], self._calls

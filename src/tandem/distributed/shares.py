@@ -1,0 +1,141 @@
+"""A gradient worker: some columns of replay, and the gradients of a batch from them. It needs no Ray."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tandem.errors import UsageError
+from tandem.learn.algorithm import Gradients, Stage
+from tandem.learn.learner import Learner, LearnerState, Totals, take_units, units_of
+from tandem.run.actor import Actor
+from tandem.run.compilation import Compiled
+from tandem.run.cycle import Cycle, TrainState, blank_row
+from tandem.run.feed import ReplayFeed, Sample, Store
+from tandem.run.replay_files import LocalReplay, Rows
+from tandem.settings.common import OffPolicy
+from tandem.types import Array, Batch, Tree
+
+
+class Part(NamedTuple):
+    """What one share of a batch gives."""
+
+    gradients: Gradients
+    totals: Totals
+    weight: Array  # its live rows, each counted by its importance weight
+
+
+def part_of(
+    learner: Learner,
+    state: LearnerState,
+    batch: Batch,
+    prepared: Tree,
+    losses: Sequence[str],
+    step: Array | int,
+) -> tuple[Part, Array | None]:
+    """A share's part, and its rows' priorities. `on_gradients` is left for whoever combines the parts."""
+    plain = copy.copy(learner)
+    plain.algorithm = dataclasses.replace(learner.algorithm, on_gradients=None)
+    gradients, outcome = plain.compute_gradients(state, batch, prepared, losses, step)
+    return Part(gradients, outcome.totals, batch.weight.sum()), outcome.priority
+
+
+def combine(parts: Sequence[Part]) -> tuple[Gradients, Totals]:
+    """The gradients and metrics of the whole batch, for losses that are means over its rows."""
+    parts = [part for part in parts if part.weight > 0] or parts[:1]
+    weights = np.array([max(part.weight, 1e-30) for part in parts], np.float32)
+
+    def mean(*values: np.ndarray) -> np.ndarray:
+        return np.tensordot(weights / weights.sum(), values, 1).astype(values[0].dtype)
+
+    return jax.tree.map(mean, *((part.gradients, part.totals) for part in parts))
+
+
+def sized_feed(actor: Actor, columns: int, length: int, batch_size: int) -> ReplayFeed:
+    settings = actor.settings.replace(buffer_size=columns * length, batch_size=batch_size, learning_starts=0)
+    assert isinstance(settings, OffPolicy)
+    return ReplayFeed(actor, settings, blank_row(actor), columns)
+
+
+class Share:
+    """`sizes` gives each worker's columns, their length, and its part of the batch."""
+
+    def __init__(
+        self, assemble: Callable[[], Actor], sizes: Sequence[tuple[int, int, int]], watchdog: Any, index: int
+    ) -> None:
+        actor, self._index = assemble(), index
+        self._cycle = Cycle(actor, sizes[index][0], sized_feed(actor, *sizes[index]))
+        feed, settings = self._cycle.feed, actor.settings
+        self._store: Store = jax.tree.map(jnp.copy, feed.empty())  # so that no two leaves share a buffer
+        self._add, self._prepare = Compiled(feed.add, settings, donate=[0]), Compiled(self._draw, settings)
+        self._reprioritize = Compiled(feed.reprioritize, settings, donate=[0])
+        self._stages = [
+            Compiled(functools.partial(self._differentiate, stage), settings) for stage in actor.learner.plan
+        ]
+        self._drawn: tuple[int, Sample, Batch, Tree] | None = None  # kept for the later steps of an update
+        self._prioritized = False
+
+    def add(self, rows: list[np.ndarray], written: np.ndarray) -> None:
+        self._store = self._add(
+            self._store, jax.tree.structure(self._store.ring.rows).unflatten(rows), written
+        )
+
+    def gradients(self, state: LearnerState, stage: int, step: int, first_step: int) -> Part:
+        """`step` counts within the update, and `first_step` is where this stage began."""
+        state = jax.device_put(state)
+        if self._drawn is None or self._drawn[0] != int(state.updates):
+            self._drawn, self._prioritized = (int(state.updates), *self._prepare(state, self._store)), False
+        _, sample, batch, prepared = self._drawn
+        part, priority = self._stages[stage](state, batch, prepared, np.int32(step), np.int32(first_step))
+        last = stage == len(self._stages) - 1
+        if self._cycle.feed.prioritized and not self._prioritized and (priority is not None or last):
+            self._store = self._reprioritize(self._store, sample, priority, state.conditions.live)
+            self._prioritized = True
+        return jax.device_get(part)
+
+    def describe(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        replay = LocalReplay(self._store)
+        return replay.cursor, replay.priorities()
+
+    def read(self, start: np.ndarray, stop: np.ndarray) -> Rows:
+        return LocalReplay(self._store).read(start, stop)
+
+    def load(self, leaves: list[np.ndarray]) -> None:
+        self._store = jax.tree.structure(self._store).unflatten([jnp.array(leaf) for leaf in leaves])
+
+    def close(self) -> None:
+        pass
+
+    def _own(self, state: LearnerState) -> LearnerState:
+        return state._replace(key=jax.random.fold_in(state.key, self._index))
+
+    def _draw(self, state: LearnerState, store: Store) -> tuple[Sample, Batch, Tree]:
+        state = self._own(state)
+        sample = self._cycle.sample(TrainState(state, store, None, jnp.zeros(())))
+        batch = self._cycle.encode(state.conditions, sample.batch)
+        return sample, batch, self._cycle.learner.prepare(state, batch)
+
+    def _differentiate(
+        self, stage: Stage, state: LearnerState, batch: Batch, prepared: Tree, step: Array, first_step: Array
+    ) -> tuple[Part, Array | None]:
+        state, learner, units = self._own(state), self._cycle.learner, units_of(batch)
+        if stage.minibatches == 1:
+            return part_of(learner, state, batch, prepared, stage.losses, step)
+        if units % stage.minibatches:
+            raise UsageError(
+                f"A gradient worker's {units} rows or sequences cannot be cut into {stage.minibatches} equal "
+                "minibatches. Choose a 'batch_size' that both numbers divide."
+            )
+        piece = (step - first_step) % stage.minibatches
+        order = jax.random.permutation(learner.update_context(state, 2**30 + step - piece).key, units)
+        chosen = order.reshape(stage.minibatches, -1)[piece]
+        return part_of(learner, state, *take_units((batch, prepared), chosen, units), stage.losses, step)[
+            0
+        ], None

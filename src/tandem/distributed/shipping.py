@@ -1,0 +1,93 @@
+"""The user's code, sent to a worker. It is pickled in transit only: nothing pickled is ever stored."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import dataclasses
+import io
+import sys
+import types
+import warnings
+from typing import Any
+
+import gymnasium
+from ray import cloudpickle
+
+from tandem.envs import user_code
+from tandem.errors import UsageError
+
+
+@dataclasses.dataclass(frozen=True)
+class Parcel:
+    """A value, with the Gymnasium environments that are registered where it came from."""
+
+    value: bytes
+    registry: dict[str, bytes]
+
+    @classmethod
+    def of(cls, value: Any, registry: bool = True) -> Parcel:
+        try:
+            pickled = dumps(value)
+        except Exception as error:
+            raise UsageError(
+                f"Your environment or algorithm cannot be sent to a worker: {error}. Let its maker open any "
+                "files and connections itself, or put it in a file and name it as file.py:make_env."
+            ) from error
+        specs = {}
+        for name, spec in gymnasium.registry.items() if registry else ():
+            with contextlib.suppress(Exception):  # most are not needed; one that is will be reported by name
+                specs[name] = dumps(_portable(spec))
+        return cls(pickled, specs)
+
+    def open(self) -> Any:
+        # A package that is imported later registers its own again.
+        warnings.filterwarnings("ignore", message=".*Overriding environment")
+        for name, spec in self.registry.items():
+            if name not in gymnasium.registry:
+                with contextlib.suppress(Exception):
+                    gymnasium.registry[name] = cloudpickle.loads(spec)
+        return cloudpickle.loads(self.value)
+
+
+def dumps(value: Any) -> bytes:
+    buffer = io.BytesIO()
+    pickler = _Pickler(buffer)
+    try:
+        pickler.dump(value)
+    finally:
+        for module in pickler.by_value:
+            cloudpickle.unregister_pickle_by_value(module)
+    return buffer.getvalue()
+
+
+class _Pickler(cloudpickle.CloudPickler):
+    """Also sends functions and classes of modules that a worker could not import by name."""
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.by_value: set[types.ModuleType] = set()
+
+    def reducer_override(self, value: Any) -> Any:
+        module = sys.modules.get(value.__module__) if isinstance(value, type | types.FunctionType) else None
+        if module is not None and module not in self.by_value and not _importable(module.__name__):
+            if module.__name__.startswith("_tandem_user_") and getattr(module, value.__name__, None) is value:
+                return user_code.load_reference, (f"{module.__file__}:{value.__name__}",)
+            cloudpickle.register_pickle_by_value(module)
+            self.by_value.add(module)
+        return super().reducer_override(value)
+
+
+def _importable(name: str) -> bool:
+    package = name.partition(".")[0]
+    return package != "__main__" and any(finder.find_spec(package, None) for finder in sys.meta_path)
+
+
+def _portable(spec: Any) -> Any:
+    """A worker's `__main__` is not the user's script, so an entry point there is sent as the class itself."""
+    if isinstance(spec.entry_point, str):
+        module, _, name = spec.entry_point.partition(":")
+        if module in sys.modules and not _importable(module):
+            spec = copy.copy(spec)
+            spec.entry_point = getattr(sys.modules[module], name)
+    return spec
