@@ -1,0 +1,86 @@
+"""A run without a folder, whose state the tests can look into."""
+
+import jax
+import numpy as np
+import pytest
+from tiny_envs import QUICK
+
+from tandem.algorithms.actor_critic import critic_input, value_head
+from tandem.api.recipe import Recipe
+from tandem.envs.source import EnvSource
+from tandem.learn.learner import return_scale
+from tandem.run.collector import LocalCollector
+from tandem.run.cycle import Cycle
+from tandem.run.evaluation import Evaluator, means
+from tandem.run.runtime import CollectingRuntime
+from tandem.run.seeds import Stream
+
+# Each member of the off-policy family, as a name and settings.
+OFF_POLICY = {
+    "mpo": ("mpo", {}),
+    "dmpo": ("dmpo", {}),
+    "mog-mpo": ("mog-mpo", {}),
+    "exact-dual": ("mpo", {"multipliers": "clipped"}),
+    "ddpg": ("ddpg", {}),
+    "td3": ("td3", {}),
+    "d4pg": ("d4pg", {}),
+    "sac": ("sac", {}),
+}
+DISCRETE = ["mpo", "dmpo", "mog-mpo", "exact-dual", "sac"]
+
+
+def fast_only(names, *fast):
+    """Test parameters, all marked slow but those in `fast`."""
+    return [name if name in fast else pytest.param(name, marks=pytest.mark.slow) for name in names]
+
+
+class Bench:
+    """`schedule_steps` is fixed, so that runs of any length share their compiled programs."""
+
+    def __init__(self, member, env, **settings):
+        name, own = OFF_POLICY.get(member, (member, {}))
+        self.source = EnvSource(env)
+        copies = {"num_envs": self.source.fixed_count} if self.source.fixed_count else {}
+        shared = QUICK | {"schedule_steps": 5000, "buffer_size": 20_000}
+        self.actor = Recipe.of(name, shared | own | copies | settings).assemble(self.source.spaces)
+        self.cycle = Cycle(self.actor, self.actor.settings.num_envs)
+        self.runtime = CollectingRuntime(self.cycle, LocalCollector(self.actor, self.source))
+        self.episodes, self.metrics = [], {}
+
+    @property
+    def state(self):
+        return self.runtime.state
+
+    def train(self, steps):
+        while self.runtime.steps < steps:
+            advance = self.runtime.advance(steps)
+            self.episodes += advance.episodes
+            self.metrics |= {name: total / count for name, (total, count) in advance.totals.items() if count}
+        return self
+
+    def score(self, episodes=16):
+        played = Evaluator(self.actor, self.source).play(
+            self.runtime.weights, episodes, 0, Stream.FRESH_EPISODES
+        )
+        return means(played)["return"]
+
+    def stored(self):
+        """Every stored step, as [time, copies]."""
+        ring = self.state.store.ring
+        time = int(ring.cursor.min())
+        return jax.tree.map(
+            lambda x: np.array(x).reshape(-1, ring.columns, *x.shape[1:])[:time], ring.rows.step
+        )
+
+    def values(self):
+        """The critics' values of replayed actions, in the reward's units."""
+
+        def read(state):
+            conditions, models = state.learner.conditions, self.actor.learner.models(state.learner.parameters)
+            batch = self.cycle.encode(conditions, self.cycle.sample(state).batch)
+            raw = models["critic"](critic_input(models["torso"].over(batch)[0], batch.step), batch.action)
+            return batch.mean(value_head(self.actor.settings).mean(raw).mean((0, 2))) * return_scale(
+                conditions.return_peaks["reward"]
+            )
+
+        return float(jax.jit(read)(self.state))
