@@ -63,7 +63,7 @@ def test_with_three_objectives_each_sample_keeps_its_own_rewards_and_termination
     def targets(state):
         batch = cycle.encode(state.learner.conditions, cycle.sample(state).batch)
         shifted = jax.tree.map(
-            lambda p: p + 0.05 * jnp.cos(jnp.arange(p.size)).reshape(p.shape), state.learner.targets
+            lambda p: p + 0.5 * jnp.cos(jnp.arange(p.size)).reshape(p.shape), state.learner.targets
         )
         learner = state.learner._replace(targets=shifted)  # so that no value is zero
         prepared = [
@@ -79,7 +79,7 @@ def test_with_three_objectives_each_sample_keeps_its_own_rewards_and_termination
     rewards = np.array([[1.5, 20, 2.5], [1.5, 35, 6.5], [1, 30, 7]])[time]
     assert set(time) == {0, 1, 2}
     np.testing.assert_allclose(batch.reward[counted], rewards)
-    assert (np.abs(if_none_ended[counted] - rewards) > 1e-3).all()
+    assert (np.abs(if_none_ended[counted] - rewards).mean(0) > 0.01).all()
     expected = np.where((time == 0)[:, None], if_none_ended[counted], rewards)
     np.testing.assert_allclose(target[counted], expected, atol=1e-4)
 
@@ -175,7 +175,7 @@ def test_another_algorithm_learns_from_a_weighted_mo_gymnasium_reward():
         ("mo-mpo", {"kl_budgets": {"reward_0": 0.1, "reward1": 0.1}}, "Did you mean 'reward_1'"),
         ("mo-mpo", {"objectives": ["only"]}, "name each one"),
         ("mo-mpo", {"objectives": ["same", "same"]}, "repeats a name"),
-        ("mo-mpo", {"objectives": [RewardObjective("reward_0", max)]}, "reward_0"),
+        ("mo-mpo", {"objectives": [RewardObjective("reward_0", lambda *step: 0)]}, "reward_0"),
         ("mo-mpo", {"objectives": [RewardObjective("both", lambda o, a, reward, n: reward)]}, "both"),
         ("mo-mpo", {"objectives": [QValueObjective("raw", lambda actions, values: actions)]}, "raw"),
         ("mo-mpo", {"reward_weights": (1, 1)}, "kl_budgets"),

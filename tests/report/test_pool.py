@@ -76,6 +76,7 @@ from tandem.run.interrupts import Interrupts
 
 def train(report):
     with Interrupts() as interrupts:
+        interrupts.listen()
         report(os.getpid())
         while interrupts.received is None:
             time.sleep(0.01)

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -59,10 +60,11 @@ def with_its_own_variables(monkeypatch):
 
 def read(path):
     """The frames [time, height, width, 3], and how many seconds they last."""
-    frames = imageio_ffmpeg.read_frames(path)
-    about = next(frames)
-    shape = (*about["size"][::-1], 3)
-    return np.array([np.frombuffer(frame, np.uint8).reshape(shape) for frame in frames]), about["duration"]
+    command = [imageio_ffmpeg.get_ffmpeg_exe(), "-i", path, "-f", "rawvideo", "-pix_fmt", "rgb24", "-"]
+    result = subprocess.run(command, capture_output=True, check=True)
+    width, height = map(int, re.search(rb", (\d+)x(\d+)", result.stderr).groups())
+    seconds = float(re.search(rb"Duration: 00:00:([\d.]+)", result.stderr)[1])
+    return np.frombuffer(result.stdout, np.uint8).reshape(-1, height, width, 3).astype(int), seconds
 
 
 @pytest.mark.parametrize("name", ["film.mp4", "new/film.gif"])

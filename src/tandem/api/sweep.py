@@ -21,6 +21,7 @@ from tandem.report.runs import read_runs
 from tandem.run.folder import RunFolder
 from tandem.run.interrupts import Interrupts
 from tandem.run.progress import ProgressDisplay
+from tandem.settings.actor_critic import MPO
 from tandem.settings.objectives import QValueObjective
 
 LOG_FILE = "output.log"
@@ -59,36 +60,35 @@ def sweep(
     common = base.with_settings(**next(iter(variants.values()))).recipe.settings
     base = Job(algorithm, env, settings, callback, registered_here(env, common.eval_env))
     chosen = seeds_of(seeds, common.seed)
-    spreads = not vary and common.keeps_objectives_apart and getattr(common, "kl_budgets", ()) is None
+    spread_from = None
+    if isinstance(common, MPO) and common.multi_objective and common.kl_budgets is None and not vary:
+        spread_from = common.epsilon
     if jobs is not None and (isinstance(jobs, bool) or not isinstance(jobs, int) or jobs < 1):
         raise UsageError(f"'jobs' must be a whole number, 1 or more, not {jobs!r}.")
     size = jobs or max(1, core_allowance() // (1 + common.workers))
     say = functools.partial(print, file=sys.stderr, flush=True) if common.progress else lambda text: None
 
     # Not cut down to the runs that are left, so that a resumed run gets as many cores as it had.
-    size = size if spreads else min(size, len(variants) * len(chosen))
-    with Interrupts() as interrupts, Pool(size, lambda: interrupts.received is not None) as pool:
-        if out is not None and not spreads:
-            _unfinished(_planned(base, variants, chosen, RunFolder(out)), resume)  # refuse before the wait
+    size = size if spread_from else min(size, len(variants) * len(chosen))
+    if out is not None and not spread_from:
+        _unfinished(_planned(base, variants, chosen, RunFolder(out)), resume)  # refuse without a wait
+    # A signal takes effect last of all, when the runs have written their checkpoints.
+    with Interrupts() as interrupts, contextlib.ExitStack() as stack:
+        pool = stack.enter_context(Pool(size, lambda: interrupts.received is not None))
         objectives, label = _check(
             pool, [base.with_settings(**each) for each in variants.values()], ref_point
         )
-        if interrupts.received is None:
-            if spreads:
-                count = len(objectives) + sum(isinstance(o, QValueObjective) for o in common.objectives)
-                variants = variants_of({"kl_budgets": spread_preferences(count, common.epsilon)}, base)
-            root = (
-                RunFolder(out)
-                if out is not None
-                else RunFolder.fresh("sweep", Recipe.of(algorithm).name, label)
-            )
-            plan = _planned(base, variants, chosen, root)
-            todo = _unfinished(plan, resume)
-            root.lock()
-            with contextlib.ExitStack() as stack:
-                stack.callback(root.unlock)
-                say(f"{root.path}: {len(todo)} of {len(plan)} runs to train, up to {size} at a time.")
-                failures = _train(pool, todo, say, common.progress)
+        if spread_from:
+            count = len(objectives) + sum(isinstance(o, QValueObjective) for o in common.objectives)
+            variants = variants_of({"kl_budgets": spread_preferences(count, spread_from)}, base)
+        root = RunFolder.fresh("sweep", Recipe.of(algorithm).name, label) if out is None else RunFolder(out)
+        plan = _planned(base, variants, chosen, root)
+        todo = _unfinished(plan, resume)
+        root.lock()
+        stack.callback(root.unlock)
+        say(f"{root.path}: {len(todo)} of {len(plan)} runs to train, up to {size} at a time.")
+        interrupts.listen()
+        failures = _train(pool, todo, say, common.progress)
     if interrupts.received is not None:  # the user's own handler has had the signal, and returned
         raise RunError("The sweep was interrupted. Continue it with --resume (resume=True).")
     if len(failures) == len(plan):

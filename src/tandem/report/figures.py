@@ -66,6 +66,8 @@ def add_legend(figure: Figure, entries: Mapping[str, Artist], note: str | None =
     labels = [textwrap.fill(label, characters - 8) for label in entries]
     longest = max(len(line) for label in labels for line in label.splitlines())
     columns = max(1, min(len(labels), characters // (longest + 8)))
+    if sum(len(label) + 8 for label in labels) <= characters:
+        columns = len(labels)
     figure.legend(
         list(entries.values()),
         labels,

@@ -20,8 +20,10 @@ _ENCODINGS = {
     # Players need even sides and yuv420p.
     ".mp4": "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2 -c:v libx264 -preset veryfast "
     "-pix_fmt yuv420p -movflags +faststart -f mp4",
-    # A palette for each frame: one for the whole film would hold all of it in memory.
-    ".gif": "-vf split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1:dither=none -f gif",
+    # A palette for each frame: one for the whole film would hold all of it in memory. Frames must
+    # then be stored whole (gifflags), since ffmpeg finds what has changed by palette index.
+    ".gif": "-vf split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1:dither=none "
+    "-gifflags 0 -f gif",
 }
 _FASTEST = 50  # frames a second; browsers slow a faster GIF down
 _USUAL_RATE = 30
