@@ -41,7 +41,7 @@ def as_vector(team: Team, action: Array) -> Array:
 
 
 def others_actions(actions: Sequence[Array], counts: Sequence[Array]) -> list[Array]:
-    """For each agent, all teams' `actions` [B, agents, D] as one vector, with its own and the absent's zeroed."""
+    """For each agent, all teams' `actions` [B, agents, D] as one vector, less its own and the absent's."""
     joint = jnp.concatenate(
         [select(c, a).reshape(len(a), -1) for a, c in zip(actions, counts, strict=True)], 1
     )

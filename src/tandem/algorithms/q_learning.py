@@ -42,7 +42,7 @@ def epsilon_greedy(
 
 def epsilon(context: Context) -> Array:
     live = context.settings
-    fallen = context.steps / live.epsilon_steps if live.epsilon_steps else 5 * context.progress
+    fallen = context.steps / (live.epsilon_steps or min((live.schedule_steps or live.steps) / 5, 100_000))
     return live.epsilon + (live.epsilon_start - live.epsilon) * jnp.maximum(1 - fallen, 0)
 
 

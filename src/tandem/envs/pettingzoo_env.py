@@ -55,7 +55,8 @@ def _import(name: str) -> Any:
         path = getattr(importlib.import_module(parent), "__path__", []) if parent else []
         known = [f"{parent}.{module.name}" for module in pkgutil.iter_modules(path)]
         raise UsageError(
-            f"There is no module '{name}'.{nearest(name, known)} Name one as in pettingzoo/mpe2.simple_spread_v4."
+            f"There is no module '{name}'.{nearest(name, known)} Name one as in "
+            "pettingzoo/mpe2.simple_spread_v4."
         ) from None
 
 

@@ -11,7 +11,7 @@ from tandem.types import Array, Key, select
 
 
 def double_q(online: Array, target: Array, mask: Array | None) -> Array:
-    """The `target` value [..., actions] of the legal action that `online` prefers (van Hasselt et al. 2016)."""
+    """The `target` value of the legal action that `online` prefers (van Hasselt et al. 2016)."""
     return pick(target, jnp.argmax(legal_only(online, mask), -1))
 
 

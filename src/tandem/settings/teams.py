@@ -37,7 +37,7 @@ class QLearning(OffPolicy, Teamwork):
     epsilon: Fraction = setting(0.05, "The chance of a random action, once it has fallen.", live=True)
     epsilon_start: Fraction = setting(1.0, "That chance as the run starts.", live=True)
     epsilon_steps: Count | None = setting(
-        None, "Steps over which it falls; by default a fifth of `schedule_steps`."
+        None, "Steps over which it falls; by default a fifth of `schedule_steps`, or 100,000 if that is less."
     )
 
     @classmethod
@@ -49,12 +49,15 @@ class QLearning(OffPolicy, Teamwork):
             "num_envs": 16,
             "update_every": 256,
             "updates_per_decision": 0.125,
+            "lr": 2e-3,
+            "tau": 0.02,
             "max_grad_norm": 10.0,
         }
         if chosen["mixer"] != "none":
-            values |= {"rewards": "team", "gamma": 0.95, "updates_per_decision": 1 / 16}
+            values |= {"rewards": "team", "gamma": 0.95, "updates_per_decision": 1 / 32}
         if chosen["preset"] == "sample-efficient":
             values |= {"hidden": (128, 128), "num_envs": 4, "update_every": 64, "updates_per_decision": 0.5}
+            values["lr"] = 1e-3
         if chosen["preset"] == "reference":
             # PyMARL's, which counts in episodes: here, in episodes of 64 steps.
             values |= {
@@ -105,7 +108,7 @@ class PPO(OnPolicy, Teamwork):
         "Rows of a rollout in a minibatch (per worker), rounded up to divide it; with memory, whole copies.",
     )
     epochs: Count = setting(4, "Passes over each rollout.")
-    gae_lambda: Fraction = setting(0.9, "How far advantages look ahead (λ).", live=True)
+    gae_lambda: Fraction = setting(0.95, "How far advantages look ahead (λ).", live=True)
     clip: Positive = setting(0.2, "How far the probability ratio may move from 1.", live=True)
     value_clip: Positive | None = setting(
         None, "How far a value may move in an update, in the critic's units."
@@ -126,12 +129,13 @@ class PPO(OnPolicy, Teamwork):
         copies = chosen["num_envs"]
         values: dict[str, Any] = {
             "hidden": (64, 64),
-            "gamma": 0.98,
             "lr": 2e-3,
             "max_grad_norm": 0.5,
             # Rollouts keep their size when there are fewer copies.
             "rollout_length": min(max(1024 // copies, 16), 128 if chosen["recurrent"] else 1024),
         }
+        if chosen["critic_view"] == "global":
+            values |= {"gamma": 0.95, "gae_lambda": 0.9}  # the others' exploration makes long returns noisy
         if chosen["preset"] == "sample-efficient":
             values |= {"epochs": 10, "lr": 1e-3, "batch_size": 128}
         if chosen["preset"] == "reference":
