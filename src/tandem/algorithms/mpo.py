@@ -16,11 +16,11 @@ from jax.lax import stop_gradient
 
 from tandem.algorithms.actor_critic import Networks, critic_input, lowest
 from tandem.algorithms.mpo_duals import dual_group, multipliers_of, positive
+from tandem.errors import UsageError
 from tandem.learn.algorithm import Algorithm, Context, Group, Models, Stage, Target
 from tandem.nets.heads import CategoricalHead, GaussianHead
 from tandem.ops import mpo
 from tandem.ops.distributions import Categorical, Gaussian, TanhGaussian
-from tandem.ops.shapes import check_shapes
 from tandem.settings.actor_critic import MPO
 from tandem.settings.objectives import QValueObjective
 from tandem.spaces.spec import Spec
@@ -47,7 +47,19 @@ class EStep(NamedTuple):
 
 
 def build(spec: Spec[MPO], key: Key) -> Algorithm:
+    if not spec.discrete:
+        _require_reachable_budgets(spec.settings)
     return Improvement(spec, key).algorithm()
+
+
+def _require_reachable_budgets(settings: MPO) -> None:
+    """Weights on N samples are at most ln N from uniform, so any larger budgets would all mean the same."""
+    budgets, most = settings.kl_budgets or (), math.log(settings.action_samples)
+    if max(budgets.values() if isinstance(budgets, dict) else budgets, default=0) >= most:
+        raise UsageError(
+            f"With action_samples={settings.action_samples}, no KL budget above {most:.2f} can be used up, "
+            "so it would express no preference. Scale 'kl_budgets' down, e.g. to 0.3 for the largest."
+        )
 
 
 class Improvement:
@@ -141,7 +153,11 @@ class Improvement:
         )
         columns = [objective.fn(shown, values * context.return_scale) for objective in self.scored]
         for objective, column in zip(self.scored, columns, strict=True):
-            check_shapes(values=(values, "B N C"), **{objective.name: (column, "B N")})
+            if jnp.shape(column) != values.shape[:2]:
+                raise UsageError(
+                    f"The objective '{objective.name}' must return [batch, N], here {values.shape[:2]}, "
+                    f"but returned {jnp.shape(column)}."
+                )
         if actions is not None and self.penalized:
             columns.append(mpo.out_of_bounds_cost(actions))
         q = jnp.concatenate([values, *(column[..., None] for column in columns)], -1)

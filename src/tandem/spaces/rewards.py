@@ -27,6 +27,11 @@ class Rewards:
         ]
         own = own or (["reward"] if size == 1 else [f"reward_{i}" for i in range(size)])
         self.names = (*own, *(objective.name for objective in self.added))
+        for objective in settings.objectives:
+            if not isinstance(objective, str) and objective.name in own:
+                raise UsageError(
+                    f"'{objective.name}' already names a reward of the environment: rename that objective."
+                )
         self.apart = settings.keeps_objectives_apart
         self.weights: np.ndarray | None = None
         if settings.reward_weights is not None:
@@ -56,6 +61,11 @@ class Rewards:
         if not self.added:
             return own
         added = [objective.fn(observation, action, reward, next_observation) for objective in self.added]
+        for objective, value in zip(self.added, added, strict=True):
+            if value is None or np.size(value) != 1:
+                raise UsageError(
+                    f"The objective '{objective.name}' must return one number for a step, not {value!r:.80}."
+                )
         return xp.concatenate([own, *(xp.asarray(value, float).reshape(1) for value in added)])
 
     def learnt(self, parts: Any) -> Any:
