@@ -19,7 +19,7 @@ def export(deployed: Deployed, weights: Weights, path: Path) -> list[Path]:
     paths = _paths(deployed, path)
     # onnxruntime reports to its makers unless this is set before anything imports it.
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    for module in ("onnxruntime", "jax2onnx"):
+    for module in ("onnxruntime", "onnx"):
         import_extra(module, "onnx")
     from tandem.report.onnx_check import check
     from tandem.report.onnx_graph import convert

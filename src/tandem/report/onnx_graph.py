@@ -5,17 +5,17 @@ from __future__ import annotations
 import contextlib
 import json
 import logging
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import jax2onnx
 import numpy as np
 import onnx
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from tandem.errors import UsageError
+from tandem.errors import UsageError, import_extra
 from tandem.run.actor import Weights
 from tandem.run.deployed import Deployed, Inputs, Seat
 from tandem.spaces.actions import ContinuousActions
@@ -52,8 +52,8 @@ def convert(deployed: Deployed, weights: Weights, name: str) -> onnx.ModelProto:
     batch: Any = _BATCH
     shapes = [jax.ShapeDtypeStruct((batch, *array.shape[1:]), array.dtype) for array in examples.values()]
     try:
-        with _quiet():
-            model = jax2onnx.to_onnx(
+        with _leaving_no_trace():
+            model = import_extra("jax2onnx", "onnx").to_onnx(
                 _without_dead_code(policy),
                 shapes,
                 model_name="policy",
@@ -61,6 +61,8 @@ def convert(deployed: Deployed, weights: Weights, name: str) -> onnx.ModelProto:
                 input_names=list(examples),
                 output_names=["action", "next_state"] if seat.state_size else ["action"],
             )
+    except UsageError:
+        raise
     except Exception as error:  # the converter raises many kinds
         raise UsageError(
             f"jax2onnx could not convert this policy ({type(error).__name__}: {error!s:.300}). If your own "
@@ -74,15 +76,20 @@ def convert(deployed: Deployed, weights: Weights, name: str) -> onnx.ModelProto:
 
 
 @contextlib.contextmanager
-def _quiet() -> Iterator[None]:
-    """The converter warns of its own inner values, and would leave a handler on the root logger."""
+def _leaving_no_trace() -> Iterator[None]:
+    """Left alone, the converter would replace `jnp.cumsum` for good, with a version that breaks training.
+
+    It would also leave a handler on the root logger, and warn about its own inner values.
+    """
     root, serializer, placeholder = logging.getLogger(), logging.getLogger("onnx_ir"), logging.NullHandler()
-    level = serializer.level
+    level, functions = serializer.level, dict(vars(jnp))
     root.addHandler(placeholder)
     serializer.setLevel(logging.ERROR)
     try:
-        yield
+        with warnings.catch_warnings(action="ignore"):
+            yield
     finally:
+        vars(jnp).update(functions)
         root.removeHandler(placeholder)
         serializer.setLevel(level)
 
