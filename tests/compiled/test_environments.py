@@ -117,6 +117,18 @@ def test_a_faulty_environment_is_refused_with_the_cause(env, message):
         envs.step(action)
 
 
+def test_an_agent_that_must_act_needs_a_legal_action():
+    def reset(self, key):
+        return *Match.reset(self, key)[:2], {"action_mask": jnp.zeros(2)}
+
+    def step(self, key, state, action):
+        return state, state, 0, True, False, {"action_mask": jnp.zeros(2)}
+
+    envs, action = connect(changed(action_space=spaces.Discrete(2), reset=reset, step=step))
+    with pytest.raises(tandem.UsageError, match="must act, but its 'action_mask' allows no action"):
+        envs.step(action)
+
+
 def test_a_missing_info_key_is_refused_before_any_step():
     with pytest.raises(tandem.UsageError, match="Did you mean 'won'"):
         connect(answering(info={"won": True}), info_keys=["wn"])

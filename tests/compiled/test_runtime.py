@@ -161,6 +161,14 @@ def test_nothing_depends_on_where_calls_end():
     assert abs(signs.mean()) < 0.3, "and so has each episode"
 
 
+def test_a_call_is_short_however_far_it_is_asked_to_go(monkeypatch):
+    runtime = start(Match)
+    monkeypatch.setattr("tandem.run.compiled_runtime._SECONDS_A_CALL", 0)
+    assert [len(runtime.advance(10**9).totals["train/return"]) for _ in range(3)] == [1, 1, 1]
+    monkeypatch.setattr("tandem.run.compiled_runtime._SECONDS_A_CALL", 10**6)
+    assert [len(runtime.advance(10**9).totals["train/return"]) for _ in range(4)] == [1, 2, 4, 8]
+
+
 def without_times(run):
     return [{name: value for name, value in row.items() if name != "time"} for row in run.metrics]
 
@@ -205,6 +213,7 @@ def test_a_nan_stops_the_run_at_its_step_and_the_last_good_weights_stay(fault):
     assert 80 < runtime.weights.conditions.steps < 100
 
 
+@pytest.mark.slow
 def test_a_live_agent_with_no_legal_action_is_named():
     class Cornered(JaxRelay):
         def observe(self, time, acted, alive):

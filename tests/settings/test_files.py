@@ -67,6 +67,7 @@ SAVED_AS = {
     "CR": lambda text: text.replace("\n", "\r").encode(),
     "exponents": lambda text: text.replace("0.0001", "1e-4").replace("1000000", "1e6").encode(),
     "grouped digits": lambda text: text.replace("50000", "50_000").encode(),
+    "pasted from a page": lambda text: f"```\n{text}```".replace(" ", "\xa0").encode(),
     "dashes": lambda text: text.replace("_", "-").encode(),
     "capitals": lambda text: text.replace("lr", "LR").replace("off", "Off").encode(),
 }
@@ -89,7 +90,7 @@ def test_every_ordinary_form_is_read_as_meant(ending, saved_as):
 @pytest.mark.parametrize(
     ("name", "content", "meant"),
     [
-        ("a.yml", "", {}),
+        ("a.yml", "# lr: 1", {}),
         ("a.yaml.txt", "---\nseed: 010\n...\n---\n", {"seed": 10}),
         ("a.yaml", "prioritized: yes\njit: Off", {"prioritized": True, "jit": False}),
         ("a.yaml", "hidden: 64\ninfo_keys: no", {"hidden": (64,), "info_keys": ("no",)}),
@@ -159,6 +160,7 @@ LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" fo
         ("a.yaml", "[a]: 1", ["every key must be a name"]),
         ("a.yaml", b"\x89PNG\x01\x02\x03", ["not valid YAML"]),
         ("a.json", '{"encoder": {"python": "make"}}', ["'encoder'", "pass it from Python"]),
+        ("a.toml", "\n", ["empty"]),
         ("a.ini", "lr = 0.1", [".toml, .yaml, .yml, .json"]),
         pytest.param("a.yaml", LAUGHS, ["Line 2", "alias"], id="aliases"),
         pytest.param("a.yaml", "#" * (MOST_BYTES + 1), ["larger than 100,000 bytes"], id="large"),

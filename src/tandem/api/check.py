@@ -1,4 +1,4 @@
-"""`tandem.check`: play an environment at random, through the code that training uses, and say what was found."""
+"""`tandem.check`: play an environment at random, as training would, and say what was found."""
 
 from __future__ import annotations
 

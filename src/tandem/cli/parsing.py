@@ -128,7 +128,7 @@ def flag_value(family: type[Settings], name: str, words: Sequence[str]) -> Any:
             return read_value(family, name, parse_json(text))
         except Malformed as error:
             raise UsageError(
-                f"{flag}: {error}\nJSON needs double quotes, and the shell single ones round it all: "
+                f"{flag}: {error} JSON needs double quotes, and the shell single ones round it all: "
                 """\'{"key": 1}\'."""
             ) from None
     if name == "objectives":

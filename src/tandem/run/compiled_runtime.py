@@ -118,22 +118,23 @@ class CompiledRuntime(Runtime):
 
     def advance(self, until: int) -> Advance:
         """Stops short of `until` if reaching it would take long. The totals have a row for each cycle."""
-        started = time.perf_counter()
+        started, warm_up = time.perf_counter(), getattr(self.settings, "learning_starts", 0)
+        # Cycles cost far more once learning starts, so the pace is measured afresh there.
+        warming = self.steps < warm_up
+        until = min(until, warm_up) if warming else until
         limits = np.int32(self._cycles_a_call), np.int32(until - self.steps)
         self.state, self.collection, outcome, totals, *counts = self.run_cycles(
             self.state, self.collection, *limits
         )
         cycles, steps = map(int, counts)
-        affordable = int(_SECONDS_A_CALL * cycles / max(time.perf_counter() - started, 1e-6))
-        # Growing by steps, since cycles cost far more once learning starts.
-        self._cycles_a_call = max(1, min(affordable, 2 * self._cycles_a_call, _MOST_CYCLES_A_CALL))
         self.steps += steps
+        affordable = int(_SECONDS_A_CALL * cycles / max(time.perf_counter() - started, 1e-6))
+        most = 1 if warming and self.steps >= warm_up else min(2 * self._cycles_a_call, _MOST_CYCLES_A_CALL)
+        self._cycles_a_call = max(1, min(affordable, most))
         self.weights = outcome.acted_with
         self._refuse_faults(jax.tree.map(np.asarray, outcome.faults))
         self.accept(outcome.report)
-        return Advance(
-            {name: np.asarray(rows)[:cycles] for name, rows in totals.items()}, [], {}
-        )
+        return Advance({name: np.asarray(rows)[:cycles] for name, rows in totals.items()}, [], {})
 
     def call_envs(self, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         env, result = self._program.env.call(method, args, kwargs)

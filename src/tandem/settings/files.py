@@ -16,6 +16,8 @@ from tandem.settings.formats import Malformed, Word, parse_json, parse_toml, par
 
 MOST_BYTES = 100_000
 _PARSERS = {".toml": parse_toml, ".yaml": parse_yaml, ".yml": parse_yaml, ".json": parse_json}
+# What comes along from a web page: code fences, and no-break spaces in the layout.
+_PASTED = re.compile(r"^```\w*$|(?:^|(?<=[-:=,\[{\s]))\xa0+|\xa0(?=[:=\]}#]|$)", re.MULTILINE)
 _UNREADABLE = "\ufffd"  # what decoding puts in place of a byte that it cannot read
 
 
@@ -23,7 +25,7 @@ def read_settings(path: str | Path, family: type[Settings]) -> dict[str, Any]:
     """The file's top-level keys as checked values of `family`'s settings."""
     try:
         text = _read_text(Path(path).expanduser())
-        document = _parser(Path(path))(text) if text.strip() else {}
+        document = _parser(Path(path))(text)
         if not isinstance(document, dict):
             raise Malformed("It must hold settings by name, as in `lr: 1e-4` (YAML) or `lr = 1e-4` (TOML).")
         named = without_repeats((setting_name(key, family), value) for key, value in document.items())
@@ -65,7 +67,10 @@ def _read_text(path: Path) -> str:
         raise Malformed(f"It is larger than {MOST_BYTES:,} bytes, the most that a settings file may be.")
     # An old code page matters only if a value uses it; in a comment it does no harm.
     text = content.decode(json.detect_encoding(content), "replace").lstrip("\ufeff")
-    return re.sub(r"\r+\n?", "\n", text).rstrip("\x1a\0")
+    text = re.sub(r"\r+\n?", "\n", text).rstrip("\x1a\0")
+    if not text.strip():
+        raise Malformed("It is empty: save your settings in it, or leave out --config.")
+    return _PASTED.sub(lambda match: " " * match[0].count("\xa0"), text)
 
 
 def _parser(path: Path) -> Callable[[str], Any]:

@@ -136,6 +136,4 @@ def _at_line(text: str, number: int, language: str, reason: str) -> Malformed:
         advice = " Use spaces, not tabs."
     elif "\\" in line:
         advice = " In a path, use / or \\\\."
-    return Malformed(
-        f"Line {number} is not valid {language} ({reason}): {line.strip():.100}\n{advice.strip()}".strip()
-    )
+    return Malformed(f"Line {number}, `{line.strip():.100}`, is not valid {language}: {reason}.{advice}")
