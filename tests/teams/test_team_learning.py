@@ -1,0 +1,131 @@
+"""Whole runs on tasks whose answers are known."""
+
+import functools
+
+import numpy as np
+import pytest
+from team_envs import Expedition, Remember, Sacrifice, Scripted, TwoStep
+from tiny_envs import Constant, Match
+
+import tandem
+
+QUIET = {"progress": False, "checkpoint_every": 0}
+slow = functools.partial(pytest.param, marks=pytest.mark.slow)
+
+
+def train_to(score, algorithm, env, steps, **settings):
+    """A run that stops as soon as an evaluation reaches `score`."""
+
+    def stop(run, metrics):
+        if metrics.get("eval/return", -np.inf) >= score:
+            run.stop()
+
+    return tandem.train(algorithm, env, steps=steps, eval_every=2000, callback=stop, **QUIET, **settings)
+
+
+@pytest.mark.parametrize(("algorithm", "found"), [("qmix", 8), ("vdn", 7)])
+def test_only_a_monotonic_mixer_finds_the_optimum_that_is_no_sum(algorithm, found):
+    # One-step targets: a longer return would be that of the random second move.
+    run = tandem.train(algorithm, TwoStep, steps=20_000, epsilon=1.0, n_step=1, eval_every=0, **QUIET)
+    assert all(row["policy/epsilon"] == 1 for row in run.metrics if "policy/epsilon" in row)
+    assert run.evaluate(episodes=1)["mean_return"] == found
+
+
+@pytest.mark.parametrize("continuous", [False, True])
+def test_random_play_gets_under_three_tenths_of_the_expeditions_best(continuous):
+    env, random, total = Expedition(continuous), np.random.default_rng(0), 0
+    for seed in range(200):
+        env.reset(seed)
+        while env.agents:
+            actions = {agent: random.choice(np.flatnonzero(env.masks[agent])) for agent in env.agents}
+            if continuous and "carrier" in actions:
+                actions["carrier"] = random.uniform(10, 20, 1).astype(np.float32)
+            total += sum(env.step(actions)[1].values())
+    assert total / 200 < 0.3 * Expedition.best
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "continuous"),
+    [
+        ("qmix", False),
+        ("mappo", True),
+        ("maddpg", True),
+        *(slow(name, False) for name in ("iql", "vdn", "ippo", "mappo", "maddpg", "mad4pg")),
+        *(slow(name, True) for name in ("ippo", "mad4pg")),
+    ],
+)
+def test_defaults_learn_unlike_agents_with_masks_a_death_and_an_arrival(algorithm, continuous):
+    # The environment itself refuses illegal actions, and any for absent agents.
+    run = train_to(0.97 * Expedition.best, algorithm, lambda: Expedition(continuous), 100_000)
+    means = run.evaluate(episodes=200)["means"]
+    assert means["return"] >= 0.9 * Expedition.best
+    assert means["return"] == pytest.approx(means["return/scout"] + means["return/carrier"])
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "metric", "value"),
+    [
+        ("dqn", "critic/q", 10),
+        ("ppo", "critic/value", 10),
+        slow("iql", "a/critic/q", 10),
+        slow("vdn", "critic/q", 20),
+        slow("qmix", "critic/q", 20),
+        slow("ippo", "a/critic/value", 10),
+        slow("mappo", "a/critic/value", 10),
+        slow("maddpg", "a/critic/q", 10),
+        slow("mad4pg", "a/critic/q", 10),
+    ],
+)
+def test_values_run_on_through_a_time_limit(algorithm, metric, value):
+    env = (
+        (lambda: Constant(discrete=True))
+        if algorithm in ("dqn", "ppo")
+        else (lambda: Scripted(shows_time=False))
+    )
+    run = tandem.train(algorithm, env, steps=20_000, gamma=0.9, eval_every=0, **QUIET)
+    assert run.metrics[-1][metric] == pytest.approx(value, rel=0.05)
+    assert {row.get("train/length", 5) for row in run.metrics} == {5}
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "discrete", "settings"),
+    [
+        slow("dqn", True, {"n_step": 1}),
+        slow("dqn", True, {"n_step": 5}),
+        slow("ppo", True, {}),
+        slow("ppo", False, {}),
+    ],
+)
+def test_a_one_step_task_is_learnt(algorithm, discrete, settings):
+    run = train_to(0.95, algorithm, lambda: Match(discrete), 20_000, **settings)
+    assert run.evaluate(episodes=20)["mean_return"] > 0.9
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("algorithm", ["iql", "mappo", "maddpg"])
+def test_the_teams_reward_reaches_an_agent_after_its_death(algorithm):
+    run = train_to(3, algorithm, Sacrifice, 30_000, rewards="team")
+    assert run.evaluate(episodes=1)["mean_return"] == 3
+    selfish = tandem.train(algorithm, Sacrifice, steps=10_000, eval_every=0, **QUIET)
+    assert selfish.evaluate(episodes=1)["mean_return"] == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("algorithm", "settings"),
+    [("qmix", {"prioritized": True, "burn_in": 2}), ("mappo", {"memory_cell": "lstm"})],
+)
+def test_memory_lasts_for_each_life(algorithm, settings):
+    run = train_to(Remember.best, algorithm, Remember, 60_000, recurrent=True, eval_episodes=40, **settings)
+    assert run.evaluate(episodes=40)["mean_return"] >= 0.9 * Remember.best
+
+
+def test_histograms_and_norms_are_labelled_by_team_and_network():
+    settings = {"histograms": True, "info_keys": ["won"], "eval_every": 0, "schedule_steps": 100_000}
+    run = tandem.train("qmix", Expedition, steps=2000, **QUIET, **settings)
+    events = b"".join(path.read_bytes() for path in run.dir.rglob("events.out.*"))
+    for kind in ("weights", "gradients"):
+        for group, parameter in (("scout/q", "layers.0"), ("carrier/q", "layers.0"), ("mixer", "first_bias")):
+            assert run.metrics[-1][f"{kind}/{group}/norm"] > 0
+            assert f"{kind}/{group}/{parameter}.weight".encode() in events
+    assert run.metrics[-1]["train/won"] == 1 and "train/return/carrier" in run.metrics[-1]
