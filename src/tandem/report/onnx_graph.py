@@ -24,7 +24,6 @@ from tandem.types import Array
 
 # The newest that onnxruntime 1.20 reads.
 _OPSET, _IR_VERSION = 21, 10
-_BATCH = "batch"
 
 
 def named_inputs(inputs: Inputs) -> dict[str, Any]:
@@ -49,30 +48,42 @@ def convert(deployed: Deployed, weights: Weights, name: str) -> onnx.ModelProto:
         action, state = _to_env(seat, actions[name]), states[name]
         return (action,) if state is None else (action, state)
 
-    batch: Any = _BATCH
+    (batch,) = jax.export.symbolic_shape("batch")
     shapes = [jax.ShapeDtypeStruct((batch, *array.shape[1:]), array.dtype) for array in examples.values()]
-    try:
-        with _leaving_no_trace():
-            model = import_extra("jax2onnx", "onnx").to_onnx(
-                _without_dead_code(policy),
-                shapes,
-                model_name="policy",
-                opset=_OPSET,
-                input_names=list(examples),
-                output_names=["action", "next_state"] if seat.state_size else ["action"],
-            )
-    except UsageError:
-        raise
-    except Exception as error:  # the converter raises many kinds
-        raise UsageError(
-            f"jax2onnx could not convert this policy ({type(error).__name__}: {error!s:.300}). If your own "
-            "code is part of it, use plainer operations there, and none that needs the batch's size."
-        ) from error
+    outputs = ["action", "next_state"] if seat.state_size else ["action"]
+    model = _to_onnx(policy, shapes, input_names=list(examples), output_names=outputs)
     model.ir_version = _IR_VERSION
     _widen_integers(model.graph)
     about = {"action_repeat": str(deployed.actor.settings.action_repeat)}
     onnx.helper.set_model_props(model, about | ({"agents": json.dumps(seat.agents)} if seat.agents else {}))
     return model
+
+
+def _to_onnx(function: Any, shapes: list[jax.ShapeDtypeStruct], **names: list[str]) -> onnx.ModelProto:
+    """Each way of tracing converts something that the other cannot.
+
+    The converter traces with stand-ins for the layers of JAX and Flax, which lack some of their options
+    (dropout's key). JAX's own trace has primitives that it cannot size for a free batch (padding).
+    """
+
+    def traced_by_jax() -> Any:
+        return _pruned(function, *shapes)
+
+    def traced_by_converter() -> Any:
+        return lambda *arrays: _pruned(function, *arrays)(*arrays)
+
+    for route in (traced_by_jax, traced_by_converter):
+        with _leaving_no_trace():
+            converter = import_extra("jax2onnx", "onnx")
+            try:
+                return converter.to_onnx(route(), shapes, model_name="policy", opset=_OPSET, **names)
+            except Exception as error:  # the converter raises many kinds
+                failure = error
+    reason = str(failure).partition("\n")[0]
+    raise UsageError(
+        f"jax2onnx could not convert this policy ({type(failure).__name__}: {reason:.300}). If your own "
+        "code is part of it, use plainer operations there, and none that needs the batch's size."
+    ) from failure
 
 
 @contextlib.contextmanager
@@ -114,15 +125,11 @@ def _to_env(seat: Seat, action: Array) -> Array:
     return jnp.minimum(jnp.maximum(raw, inner_low), inner_high)
 
 
-def _without_dead_code(function: Any) -> Any:
-    """The converter would otherwise have to understand what the action does not depend on, too."""
-
-    def pruned(*arrays: Array) -> tuple[Array, ...]:
-        traced = jax.make_jaxpr(function)(*arrays)
-        needed, _ = dce_jaxpr(traced.jaxpr, [True] * len(traced.out_avals), instantiate=True)
-        return tuple(jax.core.eval_jaxpr(needed, traced.consts, *arrays))
-
-    return pruned
+def _pruned(function: Any, *shapes: Any) -> Any:
+    """The function without what its results do not depend on, which would have to be converted too."""
+    traced = jax.make_jaxpr(function)(*shapes)
+    needed, _ = dce_jaxpr(traced.jaxpr, [True] * len(traced.out_avals), instantiate=True)
+    return lambda *arrays: tuple(jax.core.eval_jaxpr(needed, traced.consts, *arrays))
 
 
 def _widen_integers(graph: onnx.GraphProto) -> None:

@@ -70,13 +70,8 @@ class Compiled:
         named = inspect.signature(self._function).bind(*args).arguments
         types = {name: jax.typeof(leaf).str_short() for name, leaf in by_name(dict(named)).items()}
         if len(self.traces) >= self._limit:
-            last = self.traces[-1]
-            changes = [
-                f"the input '{name}' was {last.get(name, 'absent')} and is {types.get(name, 'absent')}"
-                for name in last | types
-                if last.get(name) != types.get(name)
-            ]
-            name = getattr(self._function, "__name__", "a function").strip("_")
+            changes = min((_changes(earlier, types) for earlier in self.traces), key=len)
+            name = getattr(self._function, "__name__", "a function").strip("_").removesuffix("_pure")
             raise UsageError(
                 f"'{name}' has been compiled {self._limit} times, and "
                 f"would be again: {'; '.join(changes[:3]) or 'a Python number took the place of an array'}. "
@@ -84,3 +79,11 @@ class Compiled:
             )
         self.traces.append(types)
         return self._function(*args)
+
+
+def _changes(old: dict[str, str], new: dict[str, str]) -> list[str]:
+    return [
+        f"the input '{name}' was {old.get(name, 'absent')} and is {new.get(name, 'absent')}"
+        for name in old | new
+        if old.get(name) != new.get(name)
+    ]
