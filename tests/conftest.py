@@ -1,4 +1,5 @@
 import os
+import signal
 
 # Set before either library is imported: on their defaults they reach beyond the machine.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -15,3 +16,11 @@ settings.load_profile("fixed")
 def in_a_temporary_folder(tmp_path, monkeypatch):
     """Runs without `out` write under the current folder."""
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def with_ctrl_c_working():
+    """A shell starts background jobs with SIGINT ignored, and their children inherit that."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)

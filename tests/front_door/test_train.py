@@ -85,7 +85,7 @@ def test_ctrl_c_keeps_the_policy_so_far():
             os.kill(os.getpid(), signal.SIGINT)
 
     with pytest.raises(KeyboardInterrupt):
-        tandem.train("mpo", Match, steps=100_000, out="run", callback=interrupt, **SMALL)
+        tandem.train("mpo", Match, steps=2000, out="run", callback=interrupt, **SMALL)
     assert tandem.load("run").act([1.0]) > 0.5
 
 
