@@ -62,7 +62,7 @@ def test_uneven_shares_weighted_by_live_rows_give_the_whole_batchs_gradient(name
     whole, parts = jax.device_get(whole_and_parts(state))
     unweighted = combine([part._replace(weight=1) for part in parts])[0]
     combined = combine(parts)[0]
-    for group in whole:
+    for group in filter(whole.get, whole):
         wanted, got = (
             np.concatenate([np.ravel(leaf) for leaf in own[group].values()]) for own in (whole, combined)
         )

@@ -206,8 +206,9 @@ SCRIPT = """
 
         return tandem.Algorithm(groups=plain.groups | {"scale": scale}, losses=plain.losses, policy=policy)
 
+    settings = resumable.TINY | resumable.REPLAY | {"max_restarts": 0}
     gymnasium.register("Mine-v0", entry_point="__main__:Mine")
-    tandem.train(build, "Mine-v0", out="run", workers=2, start=0.5, **resumable.TINY, **resumable.REPLAY)
+    tandem.train(build, "Mine-v0", out="run", workers=2, start=0.5, **settings)
 """
 
 

@@ -1,1 +1,4 @@
-"""Workers on Ray. Only `cluster` may be imported before `cluster.connect` has been called."""
+"""Workers on Ray.
+
+`cluster`, `shares` and `shipping` can be imported without Ray. The rest come after `cluster.connect`.
+"""

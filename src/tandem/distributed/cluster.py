@@ -15,6 +15,7 @@ import tempfile
 import threading
 import time
 import urllib.parse
+import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -84,7 +85,9 @@ def confined() -> Iterator[dict[str, str]]:
             (home / "token").write_text(secrets.token_hex(32))
             variables["RAY_AUTH_TOKEN_PATH"] = str(home / "token")
         stack.enter_context(_configured(variables))
-        yield {"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}
+        # Ray would lower its workers' priority, and on a busy machine every cycle would wait for them.
+        niceness = os.environ.get("RAY_worker_niceness", "0")  # noqa: SIM112
+        yield {"HOME": str(home), "PYTHONUSERBASE": site.getuserbase(), "RAY_worker_niceness": niceness}
 
 
 @contextlib.contextmanager
@@ -202,7 +205,10 @@ def _init(**options: Any) -> None:
 
     handler = signal.getsignal(signal.SIGTERM)
     try:
-        ray.init(logging_level=logging.ERROR, **options)
+        with warnings.catch_warnings():
+            # JAX warns of any fork, but Ray's children only set their signals up before they exec.
+            warnings.filterwarnings("ignore", message="os.fork", category=RuntimeWarning)
+            ray.init(logging_level=logging.ERROR, **options)
     finally:  # Ray installs a handler of its own, which would end the run with no checkpoint
         if handler is not None and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, handler)

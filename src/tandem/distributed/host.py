@@ -10,14 +10,22 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
 
 from tandem.distributed.shipping import Parcel
+from tandem.errors import RunError, UsageError
 
 # Added to `env_timeout` for all that is not a simulator's step: importing, making environments, compiling.
 GRACE_SECONDS = 60.0
+
+
+class Failure(NamedTuple):
+    """An exception as text, since a simulator's own may not survive pickling."""
+
+    traceback: str
+    verdict: Exception | None  # one of Tandem's own errors, which no restart would cure
 
 
 class Watchdog:
@@ -59,9 +67,13 @@ class Host:
         self._watchdog = Watchdog(timeout)
         self._worker: Any = None
 
-    def start(self, parcel: Parcel, *args: Any) -> None:
+    def start(self, parcel: Parcel, *args: Any) -> Failure | None:
         """`parcel` holds a function of a watchdog and `args`, which makes the worker."""
-        self._worker = self._watched(lambda: parcel.open()(self._watchdog, *args))
+
+        def make() -> None:
+            self._worker = parcel.open()(self._watchdog, *args)
+
+        return self._watched(make)
 
     def call(self, method: str, *args: Any) -> Any:
         return self._watched(lambda: getattr(self._worker, method)(*args))
@@ -73,7 +85,8 @@ class Host:
     def _watched(self, work: Callable[[], Any]) -> Any:
         try:
             return self._watchdog.watch(work, GRACE_SECONDS)()
-        except SystemExit as error:  # Ray would take it for a request to end the actor
-            raise RuntimeError(f"It called sys.exit({error.code!r}).") from error
+        except (Exception, SystemExit) as error:
+            kind = next((kind for kind in (UsageError, RunError) if isinstance(error, kind)), None)
+            return Failure(traceback.format_exc(), kind and kind(str(error)))
         finally:
             self._watchdog.rest()

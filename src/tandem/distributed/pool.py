@@ -18,7 +18,7 @@ from typing import Any
 import ray
 
 from tandem.distributed.cluster import room_for
-from tandem.distributed.host import Host
+from tandem.distributed.host import Failure, Host
 from tandem.distributed.shipping import Parcel
 from tandem.errors import RunError, UsageError
 from tandem.settings.common import Settings
@@ -166,29 +166,31 @@ class Pool:
         return placed
 
     def _gather(self, calls: Mapping[int, Any], pass_errors: bool = False) -> dict[int, Any]:
-        pending, results, checks, errors = dict(calls), {}, {}, []  # type: ignore[var-annotated]
-        stop_by = float("inf")
+        pending, results, errors, stop_by = dict(calls), {}, [], float("inf")
+        checks: dict[int, tuple[Any, float]] = {}
         while pending and not self._lost:
             done = set(ray.wait(list(pending.values()), num_returns=len(pending), timeout=_POLL_SECONDS)[0])
             for index, call in list(pending.items()):
                 try:
-                    if call in done:
-                        results[index] = ray.get(pending.pop(index))
-                    elif fault := self._check(index, checks):
-                        del pending[index]
-                        self._replace(index, fault)
-                except ray.exceptions.RayTaskError as error:
-                    if pass_errors or isinstance(error.cause, UsageError | RunError):
+                    fault = None if call in done else self._check(index, checks)
+                    if call not in done and not fault:
+                        continue
+                    result = None if fault else ray.get(call)
+                except ray.exceptions.RayError as error:
+                    died = isinstance(error, ray.exceptions.RayActorError)
+                    result, fault = None, "exited, or its machine was lost." if died else f"failed: {error}"
+                del pending[index]
+                if isinstance(result, Failure):
+                    fault = f"raised an exception:\n{result.traceback}"
+                    if result.verdict or pass_errors:
                         errors.append(
-                            error.cause if isinstance(error.cause, UsageError | RunError) else error
+                            result.verdict or RunError(f"{self._kind.capitalize()} {index} {fault}")
                         )
-                    else:
-                        self._replace(
-                            index, f"raised an exception:\n{error.traceback_str.partition(chr(10))[2]}"
-                        )
-                except ray.exceptions.RayError:
-                    pending.pop(index, None)
-                    self._replace(index, "exited, or its machine was lost.")
+                        continue
+                if fault:
+                    self._replace(index, fault)
+                else:
+                    results[index] = result
             if self._supervision.stopping():
                 stop_by = min(stop_by, time.monotonic() + _STOPPING_SECONDS)
             if pending and time.monotonic() > stop_by:
@@ -197,7 +199,7 @@ class Pool:
             self.ready -= pending.keys()
             raise PoolLost(self._lost)
         if errors:
-            raise errors[0] from None
+            raise errors[0]
         return results
 
     def _check(self, index: int, checks: dict[int, tuple[Any, float]]) -> str | None:

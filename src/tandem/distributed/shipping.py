@@ -9,10 +9,11 @@ import io
 import sys
 import types
 import warnings
+from collections.abc import Callable
 from typing import Any
 
+import cloudpickle
 import gymnasium
-from ray import cloudpickle
 
 from tandem.envs import user_code
 from tandem.errors import UsageError
@@ -75,7 +76,34 @@ class _Pickler(cloudpickle.CloudPickler):
                 return user_code.load_reference, (f"{module.__file__}:{value.__name__}",)
             cloudpickle.register_pickle_by_value(module)
             self.by_value.add(module)
-        return super().reducer_override(value)
+        reduced = super().reducer_override(value)
+        if isinstance(value, type) and isinstance(reduced, tuple) and _is_equinox_module(value):
+            own = vars(value).get("__annotations__", {})
+            fields = {
+                field.name: dict(field.metadata) for field in dataclasses.fields(value) if field.name in own
+            }
+            return _declare_module, (fields, "__init__" in vars(value), *reduced[:2]), *reduced[2:]
+        return reduced
+
+
+def _is_equinox_module(kind: type) -> bool:
+    return "equinox" in sys.modules and issubclass(kind, sys.modules["equinox"].Module)
+
+
+def _declare_module(
+    fields: dict[str, dict[str, Any]],
+    has_init: bool,
+    make_class: Callable[..., type],
+    arguments: tuple[Any, ...],
+) -> type:
+    """cloudpickle makes an empty class and then fills it, but Equinox reads the fields as it is made."""
+    metaclass, name, bases, namespace, *rest = arguments
+    namespace = namespace | {"__annotations__": dict.fromkeys(fields, Any)}
+    namespace |= {
+        field: dataclasses.field(metadata=metadata, kw_only=True) for field, metadata in fields.items()
+    }
+    namespace |= {"__init__": lambda self: None} if has_init else {}
+    return make_class(metaclass, name, bases, namespace, *rest)
 
 
 def _importable(name: str) -> bool:
