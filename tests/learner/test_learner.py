@@ -35,7 +35,9 @@ def run(groups, losses, updates=1, steps=0, settings=None, **fields):
 
     def go():
         state = learner.init(learner.initial_parameters(), conditions, np.zeros(2, np.uint32))
-        return jax.lax.scan(lambda state, _: (learner.update(state, BATCH)[0],) * 2, state, length=updates)[1]
+        return jax.lax.scan(
+            lambda state, _: (learner.update(state, jax.device_put(BATCH))[0],) * 2, state, length=updates
+        )[1]
 
     return jax.device_get(jax.jit(go)())
 

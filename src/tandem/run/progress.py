@@ -64,6 +64,9 @@ class ProgressDisplay:
         parts = [f"{steps:,}/{self._total:,}"]
         for phase, label in (("train", "return"), ("eval", "eval")):
             own = {name: value for name, value in self._returns.items() if name.startswith(phase)}
-            if values := [own[f"{phase}/return"]] if f"{phase}/return" in own else list(own.values()):
-                parts.append(f"{label} {' / '.join(f'{value:.4g}' for value in values)}")
+            if f"{phase}/return" in own:
+                parts.append(f"{label} {own[f'{phase}/return']:.4g}")
+            elif own:
+                named = (f"{name.split('/', 2)[2]} {value:.4g}" for name, value in sorted(own.items()))
+                parts.append(f"{label} {', '.join(named)}")
         return "  ".join([*parts, f"{speed:,.0f} steps/s", f"{left} left"])
