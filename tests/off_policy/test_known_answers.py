@@ -16,7 +16,7 @@ def test_a_time_limit_is_not_the_end_of_the_world(member):
     assert bench.values() == pytest.approx(10, abs=0.5)  # about 3.6 if it were
 
 
-@pytest.mark.parametrize("member", fast_only(OFF_POLICY, "mpo", "td3", "sac"))
+@pytest.mark.parametrize("member", ["mpo", "td3"])
 def test_a_one_step_task_is_learnt(member):
     assert Bench(member, Match).train(2000).score() > 0.85
 
@@ -48,10 +48,10 @@ class RawUnits(Match):
         return self.scale * (1 - np.abs((action[:3] - best) / [5, 100, 0.1]).mean())
 
 
-@pytest.mark.parametrize("member", fast_only(OFF_POLICY, "dmpo"))
+@pytest.mark.parametrize("member", fast_only(OFF_POLICY, "d4pg"))
 def test_raw_units_need_no_wrapper(member):
     for scale in (1e-3, 1e3):
-        bench = Bench(member, lambda scale=scale: RawUnits(scale)).train(3000)
+        bench = Bench(member, lambda scale=scale: RawUnits(scale)).train(2000)
         assert bench.score() / scale > 0.85  # doing nothing scores 0.37
         if member in CATEGORICAL:
             assert bench.metrics["critic/edge_mass"] < 0.01

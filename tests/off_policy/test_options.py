@@ -159,19 +159,19 @@ def small_encoder(spec, key):
     return Encoder(eqx.nn.MLP(1, 8, 8, 1, key=key))
 
 
-def stay_near_half(policy, batch, context):
-    error = batch.mean((jnp.abs(policy.mode()[:, 0]) - 0.5) ** 2)
+def defy_the_reward(policy, batch, context):
+    error = batch.mean((policy.mode() + 0.5 * jnp.sign(batch.step.observation["seen"]))[:, 0] ** 2)
     return 100 * error, {"error": error}
 
 
 def test_own_encoder_critic_only_keys_and_an_extra_loss():
     config = tandem.MPO(
-        encoder=small_encoder, critic_only=["secret"], extra_losses={"half": stay_near_half}, **QUICK
+        encoder=small_encoder, critic_only=["secret"], extra_losses={"half": defy_the_reward}, **QUICK
     )
     run = tandem.train(config, Asymmetric, steps=2000)
     assert run.metrics[-1]["loss/half"] == pytest.approx(100 * run.metrics[-1]["half/error"], rel=1e-3)
     policy = tandem.load(run.dir, algorithm=tandem.MPO(encoder=small_encoder))
-    assert [policy.act({"seen": [sign]})[0] for sign in (-1, 1)] == pytest.approx([-0.5, 0.5], abs=0.1)
+    assert [policy.act({"seen": [sign]})[0] for sign in (-1, 1)] == pytest.approx([0.5, -0.5], abs=0.1)
     with pytest.raises(tandem.UsageError, match=r"encoder.*Pass it again"):
         tandem.load(run.dir)
 
