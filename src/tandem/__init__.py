@@ -4,26 +4,25 @@ import importlib
 from typing import Any
 
 _MODULES = {
+    "tandem.api.agent": ["Agent"],
+    "tandem.api.check": ["check"],
     "tandem.api.policy": ["Policy", "load"],
     "tandem.api.recipe": ["with_settings"],
-    "tandem.api.train": ["train"],
     "tandem.api.run": ["Run"],
+    "tandem.api.sweep": ["sweep"],
+    "tandem.api.train": ["train"],
+    "tandem.envs.compiled": ["JaxEnv"],
     "tandem.errors": ["RunError", "UsageError"],
     "tandem.learn.algorithm": ["Algorithm", "Context", "Exploration", "Group", "Loss", "Stage", "Target"],
+    "tandem.report.pareto": ["pareto"],
+    "tandem.report.plot": ["plot"],
     "tandem.settings.actor_critic": ["DDPG", "MPO", "SAC"],
     "tandem.settings.common": ["OffPolicy", "OnPolicy", "TeamSettings"],
     "tandem.settings.objectives": ["QValueObjective", "RewardObjective"],
     "tandem.settings.schema": ["setting"],
+    "tandem.settings.teams": ["MADDPG", "PPO", "QLearning"],
     "tandem.spaces.spec": ["Spec"],
     "tandem.types": ["Batch", "TimeStep"],
-    # Each of these arrives with its module.
-    "tandem.api.agent": ["Agent"],
-    "tandem.api.check": ["check"],
-    "tandem.api.sweep": ["sweep"],
-    "tandem.envs.compiled": ["JaxEnv"],
-    "tandem.report.pareto": ["pareto"],
-    "tandem.report.plot": ["plot"],
-    "tandem.settings.teams": ["MADDPG", "PPO", "QLearning"],
 }
 _HOME = {name: module for module, names in _MODULES.items() for name in names}
 __all__ = sorted(_HOME)
