@@ -65,7 +65,7 @@ def test_tasks_run_at_the_same_time_on_cores_of_their_own(tmp_path):
 
 def test_what_cannot_be_copied_is_refused():
     lock = threading.Lock()
-    with Pool(1) as pool, pytest.raises(UsageError, match="cannot be copied"):
+    with Pool(1) as pool, pytest.raises(UsageError, match="cannot be sent"):
         outcomes(pool, [Task(lambda report: lock)])
 
 

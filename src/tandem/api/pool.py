@@ -18,11 +18,10 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-import cloudpickle
 import psutil
 
 from tandem.api import pool_worker
-from tandem.errors import UsageError
+from tandem.distributed.shipping import Parcel
 
 
 class Task(NamedTuple):
@@ -150,11 +149,5 @@ class _Worker:
 
 
 def _pickled(task: Task) -> bytes:
-    """Wrapped twice, so that a task that cannot be unpickled fails alone and leaves the pipe in order."""
-    try:
-        return pickle.dumps((cloudpickle.dumps(task.function), task.log and str(task.log)))
-    except (pickle.PicklingError, TypeError, AttributeError, ValueError, RuntimeError) as error:
-        raise UsageError(
-            f"The environment, algorithm and settings cannot be copied to a sweep's processes: {error}. "
-            "Pass a function that makes the environment, and open files, locks and connections inside it."
-        ) from None
+    """The parcel is opened apart, so one that cannot be fails alone and leaves the pipe in order."""
+    return pickle.dumps((pickle.dumps(Parcel.of(task.function)), task.log and str(task.log)))

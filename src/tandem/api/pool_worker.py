@@ -93,7 +93,7 @@ def _perform(pickled: bytes, log: str | None, report: Any) -> tuple[str, Any]:
     try:
         with _output_to(log):
             try:
-                return "done", pickle.loads(pickled)(report)
+                return "done", pickle.loads(pickled).open()(report)
             except BaseException:
                 if log:
                     traceback.print_exc()

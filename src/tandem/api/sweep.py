@@ -14,7 +14,7 @@ from tandem.api.pool import Pool, Task, core_allowance
 from tandem.api.recipe import Recipe
 from tandem.api.run import Run
 from tandem.api.sweep_plan import seeds_of, spread_preferences, variants_of
-from tandem.api.sweep_tasks import Job, registered_here
+from tandem.api.sweep_tasks import Job
 from tandem.errors import RunError, UsageError, import_extra
 from tandem.report.pareto import Front, reference_point
 from tandem.report.runs import read_runs
@@ -58,7 +58,6 @@ def sweep(
     # Read from the first variant, as a setting may be valid only beside one that is varied.
     variants = variants_of(vary or {}, base)
     common = base.with_settings(**next(iter(variants.values()))).recipe.settings
-    base = Job(algorithm, env, settings, callback, registered_here(env, common.eval_env))
     chosen = seeds_of(seeds, common.seed)
     spread_from = None
     if isinstance(common, MPO) and common.multi_objective and common.kl_budgets is None and not vary:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -21,7 +20,6 @@ class Job:
     env: Any
     settings: Mapping[str, Any]
     callback: Callable[..., None] | None = None
-    registered: tuple[Any, ...] = ()  # Gymnasium specs that only the user's process knows
 
     @property
     def recipe(self) -> Recipe:
@@ -44,7 +42,6 @@ class Job:
         from tandem.learn.live import live_values
         from tandem.run.cycle import Cycle
 
-        self._register()
         recipe = self.recipe
         source = EnvSource(self.env, recipe.settings.env_kwargs)
         try:
@@ -66,27 +63,8 @@ class Job:
             if self.callback is not None:
                 self.callback(run, metrics)
 
-        self._register()
         settings = {**self.settings, "steps": self.recipe.settings.steps}
         try:
             return train(self.algorithm, self.env, out=out, resume=True, callback=callback, **settings).steps
         finally:
             jax.clear_caches()  # or every run's programs would stay in this process's memory
-
-    def _register(self) -> None:
-        import gymnasium
-
-        gymnasium.registry.update({spec.id: spec for spec in self.registered})
-
-
-def registered_here(*envs: Any) -> tuple[Any, ...]:
-    """The specs of those ids that the user has registered with Gymnasium, in a form that can travel."""
-    registry = getattr(sys.modules.get("gymnasium"), "registry", {})
-    specs = []
-    for spec in (registry[env] for env in envs if isinstance(env, str) and env in registry):
-        module, _, name = str(spec.entry_point).partition(":")
-        if module == "__main__":  # another process has another main module
-            specs.append(dataclasses.replace(spec, entry_point=getattr(sys.modules[module], name)))
-        elif module.partition(".")[0] not in ("gymnasium", "mo_gymnasium"):
-            specs.append(spec)
-    return tuple(specs)
