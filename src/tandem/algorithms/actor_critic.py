@@ -40,7 +40,7 @@ def critic_input(features: Array, step: TimeStep) -> Array:
 
 
 def lowest(raw: Array, values: Array) -> Array:
-    """From the critics' outputs [M, B, N, C, P], those of the critic whose `values` [M, B, N or 1, C] are lowest."""
+    """Of outputs [M, B, N, C, P], those of the critic whose `values` [M, B, N or 1, C] are lowest."""
     best, least = raw[0], values[0]
     for other, value in zip(raw[1:], values[1:], strict=True):
         best, least = jnp.where((value < least)[..., None], other, best), jnp.minimum(value, least)

@@ -201,7 +201,7 @@ class Improvement:
     def _weigh_actions(
         self, e_step: EStep, models: Models, shares: Array, context: Context
     ) -> tuple[Array, Array, Metrics]:
-        """The weights [B, N], summed over objectives and not renormalised; the temperatures' loss; metrics."""
+        """The weights [B, N], summed over objectives, not renormalised; the temperatures' loss; metrics."""
         q, log_prior, budgets, count = (
             e_step.q,
             e_step.log_prior,

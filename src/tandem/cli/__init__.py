@@ -36,7 +36,8 @@ def _dispatch(arguments: list[str]) -> None:
         return
     if arguments and not arguments[0].startswith("-"):
         raise UsageError(
-            f"There is no command '{arguments[0]}'.{nearest(arguments[0], COMMANDS)} Choose from {', '.join(COMMANDS)}."
+            f"There is no command '{arguments[0]}'.{nearest(arguments[0], COMMANDS)} "
+            f"Choose from {', '.join(COMMANDS)}."
         )
     parser = argparse.ArgumentParser(
         "tandem",

@@ -64,7 +64,8 @@ def require_legal_action(mask: np.ndarray | None, agent: str = ONLY_AGENT) -> No
     if mask is not None and not mask.any():
         who = "The agent" if agent == ONLY_AGENT else f"The agent '{agent}'"
         raise UsageError(
-            f"{who} must act, but its '{MASK_KEY}' allows no action. Keep one legal (a no-op, say), or end its episode."
+            f"{who} must act, but its '{MASK_KEY}' allows no action. Keep one legal (a no-op, say), "
+            "or end its episode."
         )
 
 
@@ -130,7 +131,8 @@ class GymSimulator(Simulator):
     def raw_reset(self, seed: int) -> tuple[Any, Mapping[str, Any]]:
         if "seed" not in (parameters := _reset_parameters(type(self.env))) and "kwargs" not in parameters:
             raise UsageError(
-                "The environment's `reset` takes no seed. Define it as `reset(self, *, seed=None, options=None)`."
+                "The environment's `reset` takes no seed. "
+                "Define it as `reset(self, *, seed=None, options=None)`."
             )
         result = self.env.reset(seed=seed)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):

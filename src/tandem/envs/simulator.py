@@ -92,7 +92,8 @@ def read_info(info: Mapping[str, Any], keys: Sequence[str]) -> dict[str, float]:
         if key not in info:
             known = [str(name) for name in info]
             raise UsageError(
-                f"'info_keys' names '{key}', but an episode ended with only {known} in `info`.{nearest(key, known)}"
+                f"'info_keys' names '{key}', but an episode ended with only {known} in `info`."
+                f"{nearest(key, known)}"
             )
     try:
         return {key: float(np.mean(info[key])) for key in keys}

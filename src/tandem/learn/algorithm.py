@@ -131,7 +131,7 @@ class Algorithm:
     reads: Sequence[str] = ()  # "action" and "reward", if `policy` reads the previous ones from its step
     explore: Exploration | None = None  # by default, a sample from the policy
 
-    # (models, step, distribution, action, context) to arrays that are stored, and come back as `batch.extras`.
+    # (models, step, distribution, action, context) to arrays that come back as `batch.extras`.
     record: Callable[[Models, TimeStep, Any, Tree, Context], Tree] | None = None
     # (models, raw rows [T, envs], their encoded steps, context) to the rows that are stored.
     postprocess: Callable[[Models, Row, TimeStep, Context], Row] | None = None

@@ -264,7 +264,8 @@ class Learner:
             for name in names:
                 if name not in known:
                     raise UsageError(
-                        f"{user} names the {kind} '{name}', but there are only {list(known)}.{nearest(name, known)}"
+                        f"{user} names the {kind} '{name}', but there are only {list(known)}."
+                        f"{nearest(name, known)}"
                     )
         for name in self.settings.groups or ():
             if algorithm.groups[name].optimizer is not None:

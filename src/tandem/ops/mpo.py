@@ -102,7 +102,7 @@ def _tilted(q: Array, log_prior: Array, temperature: Array) -> Array:
 
 
 def _advantage(q: Array, log_prior: Array) -> Array:
-    """q less the best legal candidate's. At a small temperature, q itself would swamp the prior in float32."""
+    """q less the best legal candidate's. At a small η, q itself would swamp the prior in float32."""
     legal = log_prior[..., None] > ILLEGAL / 2
     return jnp.where(legal, q - jnp.max(jnp.where(legal, q, -jnp.inf), 1, keepdims=True), 0)
 

@@ -105,7 +105,7 @@ class CategoricalValue(ValueHead):
 
 @dataclass(frozen=True)
 class MixtureValue(ValueHead):
-    """A mixture of Gaussians (Shahriari et al. 2022, Revisiting Gaussian mixture critics in off-policy RL)."""
+    """A mixture of Gaussians (Shahriari et al. 2022, Revisiting Gaussian Mixture Critics)."""
 
     components: int
     samples: int

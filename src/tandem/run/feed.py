@@ -89,13 +89,15 @@ class ReplayFeed(Feed):
         self.length = rows // columns
         if self.length < (least := max(self.ticks, self.view.span)):
             raise UsageError(
-                f"buffer_size={rows} is too small: each of {columns} environments needs {least} rows, for one "
-                f"rollout (update_every) and one sample (n_step, sequences). Raise it to {least * columns} or more."
+                f"buffer_size={rows} is too small: each of {columns} environments needs {least} rows, for "
+                "one rollout (update_every) and one sample (n_step, sequences). "
+                f"Raise it to {least * columns} or more."
             )
         if (size := self.length * columns * self.row_bytes) > (free := _free_memory()):
             raise UsageError(
                 f"Replay would take {size / 1e9:.1f} GB ({rows:,} rows of {self.row_bytes:,} bytes), and "
-                f"{free / 1e9:.1f} GB is free. Lower buffer_size to {int(free / 2 / self.row_bytes):,} or less."
+                f"{free / 1e9:.1f} GB is free. "
+                f"Lower buffer_size to {int(free / 2 / self.row_bytes):,} or less."
             )
 
     def sample(self, store: Store, key: Key, live: dict[str, Array]) -> Sample:

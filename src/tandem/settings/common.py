@@ -93,7 +93,8 @@ class Settings(Schema):
     progress: bool = setting(True, "Show progress on standard error.", resumable=True)
     checkpoint_every: Natural | None = setting(
         None,
-        "Steps between checkpoints: 0 for only the last; by default a fifth of the run, or ten minutes if sooner.",
+        "Steps between checkpoints: 0 for only the last; by default a fifth of the run, "
+        "or ten minutes if sooner.",
         resumable=True,
     )
     keep_checkpoints: Count = setting(2, "How many checkpoints are kept.", resumable=True)

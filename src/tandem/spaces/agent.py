@@ -65,7 +65,8 @@ class AgentCodec:
             if isinstance(source, Mapping) and MASK_KEY in source:
                 return self.actions.pack_mask(source[MASK_KEY], xp)
         raise UsageError(
-            f"This policy obeys a legal-action mask, and got none: put '{MASK_KEY}' in the observation or in `info`."
+            "This policy obeys a legal-action mask, and got none: "
+            f"put '{MASK_KEY}' in the observation or in `info`."
         )
 
     def to_env(self, action: Tree, xp: ModuleType = np) -> Any:
