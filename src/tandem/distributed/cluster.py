@@ -133,10 +133,12 @@ def _local(cpus: int) -> Iterator[None]:
 
         others, own = set(psutil.Process().children()), set()
         try:
-            with environment(variables):
-                # Workers often wait on their simulators, so there may be more of them than cores.
-                _init(address="local", include_dashboard=False, num_cpus=cpus)
-            own = set(psutil.Process().children()) - others
+            try:
+                with environment(variables):
+                    # Workers often wait on their simulators, so there may be more of them than cores.
+                    _init(address="local", include_dashboard=False, num_cpus=cpus)
+            finally:
+                own = set(psutil.Process().children()) - others
             yield
         finally:
             family = _with_descendants(own)
