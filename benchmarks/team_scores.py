@@ -41,7 +41,7 @@ TASKS = {
         for name in ("vdn", "mappo")
     },
     **{
-        f"smax/{name}": Task(name, "jaxmarl/smax-3m", 3_000_000, 0.8, 0.06, "won")
+        f"smax/{name}": Task(name, "jaxmarl/smax-3m", 3_000_000, 0.8, 0.03, "won")
         for name in ("qmix", "mappo")
     },
 }

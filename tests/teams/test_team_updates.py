@@ -150,7 +150,7 @@ def test_targets_through_a_death_an_arrival_and_a_time_limit(algorithm, settings
 
 
 def test_a_return_ends_where_an_agent_leaves_and_counts_its_last_reward_once():
-    bench = Bench("iql", Scripted([("a", 0, 99), ("b", 0, 2), ("c", 3, 99)]), gamma=0.5, n_step=3)
+    bench = Bench("iql", Scripted([("a", 0, 99), ("b", 0, 2), ("c", 3, 99)]), rows=18, gamma=0.5, n_step=3)
     batch = bench.batch
     rewards, discounts = batch.team_returns["a"]
     found = {

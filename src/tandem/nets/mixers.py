@@ -6,6 +6,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tandem.nets.layers import ACTIVATIONS, Linear, split
 from tandem.ops.shapes import check_shapes
@@ -25,21 +26,25 @@ class MonotonicMixer(eqx.Module):
     second_bias: tuple[Linear, Linear]
 
     def __init__(self, agents: int, state_size: int, width: int, hypernet_width: int, key: Key) -> None:
-        def around(start: float, inputs: int, outputs: int, key: Key) -> Linear:
+        def around(start: ArrayLike, inputs: int, outputs: int, key: Key) -> Linear:
             layer = Linear(inputs, outputs, key, gain=0.1)
-            return eqx.tree_at(lambda own: own.bias, layer, np.asarray(layer.bias) + np.float32(start))
+            return eqx.tree_at(
+                lambda own: own.bias, layer, np.add(np.asarray(layer.bias), start, dtype=np.float32)
+            )
 
-        def two_layers(start: float, hidden: int, outputs: int, key: Key) -> tuple[Linear, Linear]:
+        def two_layers(start: ArrayLike, hidden: int, outputs: int, key: Key) -> tuple[Linear, Linear]:
             hidden_key, output_key = split(key)
             return Linear(state_size, hidden, hidden_key), around(start, hidden, outputs, output_key)
 
-        # F starts out close to the plain sum, on ELU's straight part. From random weights it is convex,
-        # so it overrates joint actions that it has seldom seen, and bootstrapped values can diverge.
-        keys, weight = split(key, 4), width**-0.5
+        # F starts out close to the plain sum. From random weights it overrates joint actions that it has
+        # seldom seen, and bootstrapped values can diverge. Some units must start on ELU's curved part,
+        # though, or no gradient ever leads away from the sum.
+        keys, weight, offsets = split(key, 4), width**-0.5, np.linspace(-1, 3, width)
+        at_zero = weight * np.where(offsets > 0, offsets, np.expm1(offsets)).sum()
         self.first_weights = two_layers(weight, hypernet_width, agents * width, keys[0])
-        self.first_bias = around(1, state_size, width, keys[1])
+        self.first_bias = around(offsets, state_size, width, keys[1])
         self.second_weights = two_layers(weight, hypernet_width, width, keys[2])
-        self.second_bias = two_layers(-width * weight, width, 1, keys[3])
+        self.second_bias = two_layers(-at_zero, width, 1, keys[3])
 
     def __call__(self, values: Array, state: Array) -> Array:
         """`values` [B, agents] and `state` [B, S] to [B]."""
