@@ -284,7 +284,8 @@ def _fitted(template: Mapping[str, Tree], given: Any, what: str) -> dict[str, An
     for group, arrays in given.items():
         if group not in template:
             raise UsageError(
-                f"The {what} name the group '{group}', which is not one of {list(template)}.{nearest(str(group), template)}"
+                f"The {what} name the group '{group}', which is not one of {list(template)}."
+                f"{nearest(str(group), template)}"
             )
         fitted[group] = fill(template[group], arrays, f"The {what} of '{group}' do not fit")
         for name, array in fitted[group].items():

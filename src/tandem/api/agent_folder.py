@@ -75,7 +75,7 @@ class AgentFolder:
                 )
             description = {"logbook": self._logbook.save(), "seconds": self._seconds}
             self._checkpoints.save(step, state, weights, arrays, description)
-            for name in ("best", "final"):  # an agent scores nothing, so the latest is the best that is known
+            for name in ("best", "final"):  # nothing is scored, so the latest is the best that is known
                 save_policy(self._folder, name, self._actor, weights, {**self._about, "step": step})
         finally:
             self._folder.unlock()
@@ -83,8 +83,8 @@ class AgentFolder:
     def require_no_later_checkpoint(self, step: int) -> None:
         if later := [saved for saved in self._folder.checkpoint_steps() if saved > step]:
             raise UsageError(
-                f"This state is from step {step}, and {self.path} has a checkpoint at step {later[-1]}, which "
-                "saving would delete. Give the state to an Agent with another 'out'."
+                f"This state is from step {step}, and {self.path} has a checkpoint at step {later[-1]}, "
+                "which saving would delete. Give the state to an Agent with another 'out'."
             )
 
     def forget_replay(self) -> None:

@@ -56,7 +56,8 @@ class Recipe:
         build = algorithm
         if not callable(build):
             raise UsageError(
-                f"{algorithm!r:.80} is not an algorithm: give a name, a config such as tandem.MPO(), or a build function."
+                f"{algorithm!r:.80} is not an algorithm: give a name, a config such as tandem.MPO(), "
+                "or a build function."
             )
         declared = getattr(getattr(build, "func", build), "settings", OffPolicy)
         return cls(storage.code_name(build), declared(**overrides), build)

@@ -110,7 +110,7 @@ class Pilot:
         return pack({"pilot": self.state, "waiting": stack([self.blank, *self.rows])})
 
     def read_snapshot(self, arrays: Mapping[str, np.ndarray]) -> tuple[PilotState, list[Row]]:
-        """What `restore` takes. Apart from it, so that a caller can check everything before changing anything."""
+        """What `restore` takes: apart, so that a caller can check everything before changing anything."""
         count = len(arrays.get("waiting.step.first", ()))
         shapes = jax.tree.map(lambda leaf: np.empty((count, *leaf.shape), leaf.dtype), self.blank)
         state, waiting = jax.tree.map(
