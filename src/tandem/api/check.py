@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import time
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -66,7 +65,7 @@ class Findings:
 
 
 def check(
-    env: Any, *, episodes: int = 5, seed: int = 0, env_kwargs: Mapping[str, Any] | None = None
+    env: Any, *, episodes: int = 5, seed: int = 0, env_kwargs: dict[str, Any] | None = None
 ) -> Findings:
     """Play random episodes, print what was found, and return it. `problems` is empty if all is well.
 
@@ -80,7 +79,7 @@ def check(
     try:
         spaces = source.spaces
         if spaces.reward_size > 1:
-            settings = settings.replace(reward_weights=[1.0] * spaces.reward_size)
+            settings = settings.replace(reward_weights=(1.0,) * spaces.reward_size)
         interface = Interface(spaces, settings)
         findings = Findings(source.label, _describe(interface), [])
         _choose_algorithms(spaces, findings)
@@ -184,7 +183,7 @@ def _choose_algorithms(spaces: EnvSpaces, findings: Findings) -> None:
         others = ", ".join(name for name in names if name not in findings.algorithms)
         findings.notes.append(f"With 'reward_weights', which make the rewards one, these fit too: {others}.")
     try:
-        Interface(spaces, _AnyAlgorithm(reward_weights=[1.0] * spaces.reward_size if several else None))
+        Interface(spaces, _AnyAlgorithm(reward_weights=(1.0,) * spaces.reward_size if several else None))
     except UsageError as error:
         findings.notes.append(str(error))
 

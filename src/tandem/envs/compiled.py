@@ -57,7 +57,8 @@ class CompiledEnv:
             if (name in info) != (name in answer.info):
                 raise UsageError(f"'{name}' must be in the `info` of both `reset` and `step`, or of neither.")
         self.blank_info = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), dict(answer.info))
-        self._structure, self._types = jax.tree.structure(state), _state_types(state, answer.state)
+        self._structure: Any = jax.tree.structure(state)
+        self._types = _state_types(state, answer.state)
 
     def reset(self, key: Key) -> Answer:
         state, observation, info = self._checked_reset(key)
@@ -155,10 +156,11 @@ def _stored(leaf: Array) -> Array:
 
 def _state_types(first: Tree, later: Tree) -> list[jax.ShapeDtypeStruct]:
     """A type for each leaf that holds both: a position that starts as a plain 0 must not stay an integer."""
-    if jax.tree.structure(first) != jax.tree.structure(later):
+    structures: list[Any] = [jax.tree.structure(first), jax.tree.structure(later)]
+    if structures[0] != structures[1]:
         raise UsageError(
             f"`reset` and `step` must give states of one structure, but they give "
-            f"{jax.tree.structure(first)} and {jax.tree.structure(later)}."
+            f"{structures[0]} and {structures[1]}."
         )
     types = []
     for (path, a), b in zip(jax.tree.leaves_with_path(first), jax.tree.leaves(later), strict=True):

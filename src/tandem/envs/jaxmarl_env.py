@@ -134,7 +134,8 @@ class Smax(JaxMarlEnv):
     info_keys = ("won",)
 
     def _standing(self, state: Tree) -> tuple[Array, Array]:
-        alive = getattr(state, "state", state).unit_alive  # a scripted enemy's state wraps the battle's
+        battle: Any = getattr(state, "state", state)  # a scripted enemy's state wraps the battle's
+        alive = battle.unit_alive
         return alive[: self.env.num_allies].any(), alive[self.env.num_allies :].any()
 
     def _out_of_time(self, state: Tree) -> Array:

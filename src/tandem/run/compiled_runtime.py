@@ -111,7 +111,7 @@ class CompiledRuntime(Runtime):
                 self._program.blank(cycle.columns),
                 cycle.actor.initial_state(cycle.columns, key_for(seed, Stream.EXPLORE, 0)),
                 key_for(seed, Stream.TRAINING_EPISODES),
-                np.zeros(cycle.columns, np.int32),
+                jax.device_put(np.zeros(cycle.columns, np.int32)),
             )
         )
         self._cycles_a_call = 1

@@ -25,7 +25,7 @@ def convert(value: Any, kind: Any) -> Any:
         if spelling in _NOTHING and type(None) in options:
             return None
     value = value.tolist() if hasattr(value, "tolist") else value
-    if isinstance(value, str | int | float) and tuple in map(typing.get_origin, options):
+    if isinstance(value, str | int | float) and any(typing.get_origin(each) is tuple for each in options):
         value = [value]  # one item for a list of one
     try:
         converted = msgspec.convert(value, kind)

@@ -44,7 +44,7 @@ class Schema:
     """A frozen dataclass that fills the fields it is not given from a preset, and checks them all."""
 
     def __init_subclass__(cls) -> None:
-        dataclasses.dataclass(cls, frozen=True, kw_only=True, init=False)  # type: ignore[call-overload]
+        dataclasses.dataclass(cls, frozen=True, kw_only=True, init=False)
 
     def __init__(self, **given: Any) -> None:
         given = {name: self.decode(name, value) for name, value in given.items()}
