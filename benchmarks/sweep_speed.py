@@ -1,4 +1,4 @@
-"""The wall time of a sweep, against the same runs made by one `tandem train` after another on all the cores."""
+"""The wall time of a sweep, against the same runs as one `tandem train` after another on all the cores."""
 
 import argparse
 import subprocess

@@ -115,6 +115,8 @@ def _label_axes(ax: Axes, metric: str, x: str, title: str) -> None:
     if x == "step":
         ax.xaxis.set_major_formatter(EngFormatter(sep=""))
     low, high = ax.dataLim.intervaly
+    if 0 < high - low < 1e-3 * abs(high):  # all but constant: do not magnify its rounding errors
+        ax.set_ylim(high - 0.1 * abs(high), high + 0.1 * abs(high))
     if metric.startswith("mpo/") and low > 0 and high > 50 * low:  # duals cross orders of magnitude
         ax.set_yscale("log")
         ax.yaxis.set_major_formatter("{x:g}")
