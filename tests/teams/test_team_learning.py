@@ -26,7 +26,8 @@ def train_to(score, algorithm, env, steps, **settings):
 @pytest.mark.parametrize(("algorithm", "found"), [("qmix", 8), ("vdn", 7)])
 def test_only_a_monotonic_mixer_finds_the_optimum_that_is_no_sum(algorithm, found):
     # One-step targets: a longer return would be that of the random second move.
-    run = tandem.train(algorithm, TwoStep, steps=20_000, epsilon=1.0, n_step=1, eval_every=0, **QUIET)
+    settings = {"epsilon": 1.0, "n_step": 1, "updates_per_decision": 0.5, "eval_every": 0}
+    run = tandem.train(algorithm, TwoStep, steps=8000, **settings, **QUIET)
     assert all(row["policy/epsilon"] == 1 for row in run.metrics if "policy/epsilon" in row)
     assert run.evaluate(episodes=1)["mean_return"] == found
 
@@ -48,8 +49,8 @@ def test_random_play_gets_under_three_tenths_of_the_expeditions_best(continuous)
     ("algorithm", "continuous"),
     [
         ("qmix", False),
-        ("mappo", True),
-        ("maddpg", True),
+        slow("mappo", True),
+        slow("maddpg", True),
         *(slow(name, False) for name in ("iql", "vdn", "ippo", "mappo", "maddpg", "mad4pg")),
         *(slow(name, True) for name in ("ippo", "mad4pg")),
     ],
@@ -82,7 +83,7 @@ def test_values_run_on_through_a_time_limit(algorithm, metric, value):
         if algorithm in ("dqn", "ppo")
         else (lambda: Scripted(shows_time=False))
     )
-    run = tandem.train(algorithm, env, steps=20_000, gamma=0.9, eval_every=0, **QUIET)
+    run = tandem.train(algorithm, env, steps=50_000, gamma=0.9, eval_every=0, **QUIET)
     assert run.metrics[-1][metric] == pytest.approx(value, rel=0.05)
     assert {row.get("train/length", 5) for row in run.metrics} == {5}
 

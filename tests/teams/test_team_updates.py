@@ -202,7 +202,7 @@ def test_with_memory_the_learner_sees_what_the_actor_saw():
 
 
 def test_shared_networks_and_the_mixer_step_once_and_their_targets_follow():
-    bench = Bench("qmix", lr=0.01, lr_schedule="constant", tau=0.5)
+    bench = Bench("qmix", lr=0.01, lr_schedule="constant", tau=0.5, mixer_lr_share=1)
     before = bench.state
     after, _ = jax.jit(lambda s, b: bench.learner.update(s, bench.cycle.encode(s.conditions, b)))(
         before, bench.batch

@@ -81,7 +81,7 @@ def build(spec: Spec[QLearning], key: Key) -> Algorithm:
         return LossOutput(batch.mean(error**2), metrics, jnp.abs(error))
 
     rmsprop = optax.scale_by_rms(decay=0.99, eps=1e-5, eps_in_sqrt=False)
-    direction = rmsprop if settings.optimizer == "rmsprop" else None
+    direction = rmsprop if settings.optimizer == "rmsprop" else optax.scale_by_adam()
     groups = {}
     for team in teams:
         q = MLP(team.torso.size, team.spec.action_size, settings, team.key, gain=0.1)
@@ -92,6 +92,7 @@ def build(spec: Spec[QLearning], key: Key) -> Algorithm:
         mixer = MonotonicMixer(
             agents, spec.state_size, settings.mixer_width, settings.hypernet_width, mixer_key
         )
-        groups["mixer"] = Group(mixer, lr="mixer_lr", direction=direction, target=Target())
+        slowed = optax.chain(direction, optax.scale(settings.mixer_lr_share))
+        groups["mixer"] = Group(mixer, direction=slowed, target=Target())
     loss = Loss(independent_loss if settings.mixer == "none" else mixed_loss, tuple(groups))
     return assemble(teams, groups, {"q": loss}, "q", epsilon_greedy)

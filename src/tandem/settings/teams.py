@@ -32,7 +32,9 @@ class QLearning(OffPolicy, Teamwork):
     )
     mixer_width: Count = setting(32, "The monotonic mixer's hidden width.")
     hypernet_width: Count = setting(64, "The hidden width of the networks that give that mixer its weights.")
-    mixer_lr: NonNegative | None = setting(None, "The monotonic mixer's own learning rate.", live=True)
+    mixer_lr_share: NonNegative = setting(
+        0.15, "The monotonic mixer's rate as a share of `lr`. One that outruns the agents can diverge."
+    )
     optimizer: Literal["adam", "rmsprop"] = setting("adam", "Every network's optimiser.")
     epsilon: Fraction = setting(0.05, "The chance of a random action, once it has fallen.", live=True)
     epsilon_start: Fraction = setting(1.0, "That chance as the run starts.", live=True)
@@ -54,7 +56,7 @@ class QLearning(OffPolicy, Teamwork):
             "max_grad_norm": 10.0,
         }
         if chosen["mixer"] != "none":
-            values |= {"rewards": "team", "gamma": 0.95, "updates_per_decision": 1 / 32}
+            values |= {"rewards": "team", "gamma": 0.9, "updates_per_decision": 1 / 32}
         if chosen["preset"] == "sample-efficient":
             values |= {"hidden": (128, 128), "num_envs": 4, "update_every": 64, "updates_per_decision": 0.5}
             values["lr"] = 1e-3
@@ -69,6 +71,7 @@ class QLearning(OffPolicy, Teamwork):
                 "hidden": (64,),
                 "layer_norm": "off",
                 "optimizer": "rmsprop",
+                "mixer_lr_share": 1.0,
                 "lr": 5e-4,
                 "lr_schedule": "constant",
                 "tau": 1.0,
@@ -86,7 +89,7 @@ class QLearning(OffPolicy, Teamwork):
 
     def validate(self) -> None:
         super().validate()
-        monotonic = ("mixer_width", "hypernet_width", "mixer_lr")
+        monotonic = ("mixer_width", "hypernet_width", "mixer_lr_share")
         self.refuse_without(self.mixer == "monotonic", "mixer='monotonic' (qmix)", *monotonic)
         if self.mixer != "none" and self.rewards != "team":
             raise UsageError("A mixer learns the team's value: leave 'rewards' out, or use iql.")
