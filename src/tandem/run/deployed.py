@@ -53,6 +53,7 @@ class Seat:
         blank = Remembered(None, memory, codec.blank_frames(), action)
         if jax.tree.leaves(blank) or self.reads_reward:
             blank = blank._replace(started=np.zeros((), np.float32))
+        self._structure: Any
         self._blanks, self._structure = jax.tree.flatten(blank)
         self.state_size = sum(leaf.size for leaf in self._blanks)
 

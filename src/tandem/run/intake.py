@@ -53,9 +53,9 @@ class Intake:
         blank = self.initial_states(rows)
         given = blank if state is None else self.by_agent(state, "state")
         for agent, zeros in blank.items():
-            if np.shape(given.get(agent)) != zeros.shape:
+            if np.shape(given.get(agent, ())) != zeros.shape:
                 raise UsageError(
-                    f"'state' has shape {np.shape(given.get(agent))}, but {rows} observations need "
+                    f"'state' has shape {np.shape(given.get(agent, ()))}, but {rows} observations need "
                     f"{zeros.shape}: start from policy.initial_state({rows})."
                 )
         states = self.to_seats({agent: np.asarray(given[agent], np.float32) for agent in blank})

@@ -30,7 +30,7 @@ class PilotState(NamedTuple):
     chosen: Row  # of its step only `action` counts: with the carry and extras, what that `act` made
     exploration: Tree
     key: Key
-    steps: np.ndarray
+    steps: Any
     episode: dict[str, np.ndarray]  # the open episode's returns and length
     finished: dict[str, np.ndarray]  # their sums and count, [2], over episodes not yet reported
 
