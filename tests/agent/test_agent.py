@@ -141,7 +141,7 @@ def test_a_moved_or_saved_state_continues_identically(algorithm, settings):
     offered = agent.act(observation)  # saved between `act` and `observe`
     state = agent.get_state()
     assert agent.save().name == "run"
-    np.testing.assert_array_equal(tandem.load("run").act([1.0]), agent.policy.act([1.0]))
+    np.testing.assert_array_equal(tandem.load("run", algorithm=algorithm).act([1.0]), agent.policy.act([1.0]))
     moved, resumed = (
         agent_for(env, algorithm, seed=5, **settings),
         agent_for(env, algorithm, out="run", resume=True),
