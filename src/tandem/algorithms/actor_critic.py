@@ -78,7 +78,7 @@ class Networks:
         target, expected = context.prepared["target"]
         features, _ = models["torso"].over(batch)
         raw = models["critic"](critic_input(features, batch.step), batch.action)  # [M, B, C, P]
-        losses = sum(self.value.loss(one, target) for one in raw)  # [B, C]
+        losses = sum((self.value.loss(one, target) for one in raw), jnp.zeros(()))  # [B, C]
         values = self.value.mean(raw)
         metrics = {f"critic/{name}": batch.mean(rows) for name, rows in self.value.diagnose(target).items()}
         in_reward_units = values.mean(0) * context.return_scale

@@ -121,7 +121,8 @@ class Critics:
         return prepared
 
     def loss(self, models: Models, batch: Batch, context: Context) -> LossOutput:
-        total, metrics, errors = jnp.zeros(()), {}, []
+        total, errors = jnp.zeros(()), []
+        metrics: Metrics = {}
         batches, replayed = [team.batch(batch) for team in self.teams], self.replayed(batch)
         for team, own in zip(self.teams, batches, strict=True):
             by_agent, expected = context.prepared[team.label("target")]
@@ -193,7 +194,7 @@ def build(spec: Spec[MADDPG], key: Key) -> Algorithm:
         "critic": {"lr": "critic_lr"},
     }
     paced["torso"] = paced["policy" if settings.encoder_trained_by == "policy" else "critic"]
-    groups = {}
+    groups: dict[str, Group] = {}
     losses = {"critic": Loss(critics.loss, [name for team in teams for name in trained_by(team, "critic")])}
     for team in teams:
         policy_key, critic_key = split(team.key)

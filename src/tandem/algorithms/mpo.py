@@ -174,7 +174,7 @@ class Improvement:
         budgets = jnp.full(len(self.objectives), context.settings.epsilon)
         if self.settings.multi_objective:
             budgets = jnp.where(jnp.isnan(context.settings.kl_budgets), budgets, context.settings.kl_budgets)
-        return jnp.append(budgets, self.settings.epsilon_penalty) if self.penalized else budgets
+        return jnp.append(budgets, context.settings.epsilon_penalty) if self.penalized else budgets
 
     def policy_loss(
         self, policy: Any, models: Models, batch: Batch, context: Context

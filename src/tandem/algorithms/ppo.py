@@ -36,11 +36,11 @@ class Estimate(NamedTuple):
 def lambda_return(batch: Batch, value: Array, next_value: Array, context: Context) -> Array:
     """The target y = A + V for each row of a rollout, which lies one copy after another."""
     errors = batch.reward + batch.discount * next_value - value
-    time_major = (
+    errors, discounts, counted = (
         x.reshape(-1, context.settings.rollout_length, *x.shape[1:]).swapaxes(0, 1)
         for x in (errors, batch.discount, batch.weight > 0)
     )
-    advantages = ppo.advantages(*time_major, gae_lambda=context.settings.gae_lambda)
+    advantages = ppo.advantages(errors, discounts, counted, context.settings.gae_lambda)
     return value + advantages.swapaxes(0, 1).reshape(value.shape)
 
 
@@ -95,7 +95,8 @@ def build(spec: Spec[PPO], key: Key) -> Algorithm:
         total = extra - surrogate - live.entropy_weight * entropy + live.value_weight * critic_loss
         return total, team.labelled(metrics) | extra_metrics
 
-    groups, losses = {}, {}
+    groups: dict[str, Group] = {}
+    losses = {}
     for team in teams:
         policy_key, critic_key = split(team.key)
         policy = _policy_head(team, policy_key)

@@ -67,7 +67,8 @@ class Team:
 
     def extra_losses(self, policy: Distribution, own: Batch, context: Context) -> tuple[Array, Metrics]:
         """The sum of the user's terms for this team's policy, and their metrics."""
-        total, metrics = jnp.zeros(()), {}
+        total = jnp.zeros(())
+        metrics: Metrics = {}
         for name, extra in (self.spec.settings.extra_losses or {}).items():
             term, reported = extra_term(self.label(name), extra(policy, own, context))
             total, metrics = total + term, metrics | reported
@@ -75,7 +76,9 @@ class Team:
 
 
 def teams_of(spec: Spec[Any], key: Key) -> list[Team]:
-    specs: Mapping[Any, Spec[Any]] = spec.teams or {None: spec}
+    specs: dict[Any, Spec[Any]] = {None: spec}
+    if spec.teams:
+        specs = spec.teams
     return [Team(name, specs[name], own) for name, own in zip(specs, split(key, len(specs)), strict=True)]
 
 

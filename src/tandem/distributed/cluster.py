@@ -119,7 +119,7 @@ def _configured(variables: Mapping[str, str]) -> Iterator[None]:
 def _reread_environment() -> None:
     """Ray reads these once, and the user may have imported it already, or may go on to use it."""
     from ray._private import ray_constants as constants
-    from ray._raylet import AuthenticationTokenLoader
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     constants.ENABLE_RAY_CLUSTER = constants.env_bool(_LOOPBACK_ONLY, sys.platform == "linux")
     constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = constants.env_bool("RAY_ENABLE_UV_RUN_RUNTIME_ENV", True)

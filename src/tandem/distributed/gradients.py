@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -95,11 +96,8 @@ class GradientRuntime(CollectingRuntime):
                 for i, own in enumerate(self._columns)
             },
         )
-        due, learner, totals = (
-            np.floor(np.asarray(self.state.credit) + np.float32(1e-4)),
-            self.state.learner,
-            {},
-        )
+        due, learner = np.floor(np.asarray(self.state.credit) + np.float32(1e-4)), self.state.learner
+        totals: Totals = {}
         for _ in range(int(due)):
             learner, more = self._update(learner)
             totals = add_totals(totals, more)
@@ -107,10 +105,12 @@ class GradientRuntime(CollectingRuntime):
         return self._report(self.state, {})._replace(totals=totals)
 
     def _update(self, state: LearnerState) -> tuple[LearnerState, Totals]:
-        totals, first = {}, 0
+        totals: Totals = {}
+        first = 0
         for index, stage in enumerate(self.cycle.learner.plan):
             for step in range(first, first + stage.epochs * stage.minibatches):
-                shared, parts = ray.put(jax.device_get(state._replace(optimizers={}))), {}
+                shared = ray.put(jax.device_get(state._replace(optimizers={})))
+                parts: dict[int, Any] = {}
                 while not parts:
                     self.pool.mend()
                     parts = self.pool.call_all("gradients", shared, index, step, first)
@@ -123,7 +123,8 @@ class GradientRuntime(CollectingRuntime):
     def _step(
         self, state: LearnerState, gradients: Gradients, step: np.ndarray
     ) -> tuple[LearnerState, Totals]:
-        learner, metrics = self.cycle.learner, {}
+        learner = self.cycle.learner
+        metrics: dict[str, Any] = {}
         if learner.algorithm.on_gradients:
             gradients, metrics = learner.algorithm.on_gradients(
                 gradients, learner.update_context(state, 1 + step)

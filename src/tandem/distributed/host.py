@@ -55,7 +55,7 @@ class Watchdog:
         return "".join(traceback.format_stack(sys._current_frames()[self._thread], limit=8))
 
 
-@ray.remote(concurrency_groups={"watch": 1})
+@ray.remote(concurrency_groups={"watch": 1})  # type: ignore[call-overload]
 class Host:
     def __init__(
         self, timeout: float, variables: Mapping[str, str], paths: Sequence[str], folder: str

@@ -113,7 +113,8 @@ class WorkerCollector:
 
     @_state_stays_whole()
     def collect(self, weights: Weights, ticks: int) -> Harvest:
-        shared, results = ray.put(jax.device_get(weights)), {}
+        shared = ray.put(jax.device_get(weights))
+        results: dict[int, Any] = {}
         while not results:
             self.pool.mend()
             results = self.pool.call_all("collect", shared, ticks, self._steps)
@@ -131,7 +132,7 @@ class WorkerCollector:
             "workers/policy_lag": self._steps - min(versions),
         }
         self._steps += sum(steps)
-        rows, written = structure.unflatten(joined)
+        rows, written = jax.tree.unflatten(structure, joined)
         rollout = Rollout(rows, written, np.int32(sum(steps)))  # type: ignore[arg-type]
         return Harvest(rollout, [episode for own in episodes for episode in own], metrics)
 

@@ -84,14 +84,15 @@ class Share:
 
     def add(self, rows: list[np.ndarray], written: np.ndarray) -> None:
         self._store = self._add(
-            self._store, jax.tree.structure(self._store.ring.rows).unflatten(rows), written
+            self._store, jax.tree.unflatten(jax.tree.structure(self._store.ring.rows), rows), written
         )
 
     def gradients(self, state: LearnerState, stage: int, step: int, first_step: int) -> Part:
         """`step` counts within the update, and `first_step` is where this stage began."""
         state = jax.device_put(state)
         if self._drawn is None or self._drawn[0] != int(state.updates):
-            self._drawn, self._prioritized = (int(state.updates), *self._prepare(state, self._store)), False
+            sample, batch, prepared = self._prepare(state, self._store)
+            self._drawn, self._prioritized = (int(state.updates), sample, batch, prepared), False
         _, sample, batch, prepared = self._drawn
         part, priority = self._stages[stage](state, batch, prepared, np.int32(step), np.int32(first_step))
         last = stage == len(self._stages) - 1
@@ -108,7 +109,9 @@ class Share:
         return LocalReplay(self._store).read(start, stop)
 
     def load(self, leaves: list[np.ndarray]) -> None:
-        self._store = jax.tree.structure(self._store).unflatten([jnp.array(leaf) for leaf in leaves])
+        self._store = jax.tree.unflatten(
+            jax.tree.structure(self._store), [jnp.array(leaf) for leaf in leaves]
+        )
 
     def close(self) -> None:
         pass
@@ -136,6 +139,5 @@ class Share:
         piece = (step - first_step) % stage.minibatches
         order = jax.random.permutation(learner.update_context(state, 2**30 + step - piece).key, units)
         chosen = order.reshape(stage.minibatches, -1)[piece]
-        return part_of(learner, state, *take_units((batch, prepared), chosen, units), stage.losses, step)[
-            0
-        ], None
+        batch, prepared = take_units((batch, prepared), chosen, units)
+        return part_of(learner, state, batch, prepared, stage.losses, step)[0], None

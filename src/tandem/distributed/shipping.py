@@ -72,8 +72,9 @@ class _Pickler(cloudpickle.CloudPickler):
     def reducer_override(self, value: Any) -> Any:
         module = sys.modules.get(value.__module__) if isinstance(value, type | types.FunctionType) else None
         if module is not None and module not in self.by_value and not _importable(module.__name__):
-            if module.__name__.startswith("_tandem_user_") and getattr(module, value.__name__, None) is value:
-                return user_code.load_reference, (f"{module.__file__}:{value.__name__}",)
+            name = getattr(value, "__name__", "")
+            if module.__name__.startswith("_tandem_user_") and getattr(module, name, None) is value:
+                return user_code.load_reference, (f"{module.__file__}:{name}",)
             cloudpickle.register_pickle_by_value(module)
             self.by_value.add(module)
         reduced = super().reducer_override(value)

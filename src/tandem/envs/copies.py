@@ -132,7 +132,7 @@ def _row(action: Tree, index: int) -> Tree:
 def stack(trees: Sequence[Tree]) -> Tree:
     """Equal pytrees as one, with a new first axis."""
     columns = zip(*map(jax.tree.leaves, trees), strict=True)
-    return jax.tree.structure(trees[0]).unflatten([np.array(column) for column in columns])
+    return jax.tree.unflatten(jax.tree.structure(trees[0]), [np.array(column) for column in columns])
 
 
 def stack_steps(steps: Sequence[TimeStep], action: Tree) -> TimeStep:

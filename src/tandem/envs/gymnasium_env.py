@@ -129,7 +129,8 @@ class GymSimulator(Simulator):
         )
 
     def raw_reset(self, seed: int) -> tuple[Any, Mapping[str, Any]]:
-        if "seed" not in (parameters := _reset_parameters(type(self.env))) and "kwargs" not in parameters:
+        kind: Any = type(self.env)
+        if not {"seed", "kwargs"} & _reset_parameters(kind):
             raise UsageError(
                 "The environment's `reset` takes no seed. "
                 "Define it as `reset(self, *, seed=None, options=None)`."

@@ -49,7 +49,7 @@ class GymVector:
             self._latest = [self._waiting.pop(index, step) for index, step in enumerate(self._latest)]
             return Tick(stack_steps(self._latest, action), written, 0, [])
 
-        raw_action = self._codec.to_env(action)
+        raw_action: Any = self._codec.to_env(action)
         batch, rewards, terminated, truncated, infos = self.env.step(raw_action)
         observations = list(iterate(self.env.observation_space, batch))
         acting = [index for index, step in enumerate(self._latest) if step.alive]

@@ -41,8 +41,8 @@ class Conditions(NamedTuple):
 
     moments: Tree  # of observations
     return_peaks: Tree  # the largest discounted return so far: "reward", and "teams" for agents' own
-    live: dict[str, Array]
-    steps: Array
+    live: dict[str, Any]
+    steps: Any
 
 
 class LearnerState(NamedTuple):
@@ -230,12 +230,10 @@ class Learner:
 
         def step(state: LearnerState, inputs: tuple[Any, Array | None]) -> tuple[LearnerState, Outcome]:
             number, chosen = inputs
-            rows = (
-                (batch, prepared)
-                if chosen is None
-                else take_units((batch, prepared), chosen, units_of(batch))
-            )
-            gradients, outcome = self.compute_gradients(state, *rows, stage.losses, earlier + number)
+            rows, own = batch, prepared
+            if chosen is not None:
+                rows, own = take_units((batch, prepared), chosen, units_of(batch))
+            gradients, outcome = self.compute_gradients(state, rows, own, stage.losses, earlier + number)
             return self.apply_gradients(state, gradients), outcome
 
         count = stage.epochs * stage.minibatches

@@ -42,7 +42,8 @@ class Blueprint:
     """All of a model but its parameters: the structure, and leaves such as functions and integers."""
 
     def __init__(self, model: Tree) -> None:
-        leaves, self._structure = jax.tree.flatten_with_path(model)
+        leaves = jax.tree.leaves_with_path(model)
+        self._structure: Any = jax.tree.structure(model)
         self._names = [path_name(path) if _is_parameter(leaf) else None for path, leaf in leaves]
         self._constants = [None if _is_parameter(leaf) else leaf for _, leaf in leaves]
 

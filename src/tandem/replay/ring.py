@@ -6,7 +6,7 @@ it. Positions only grow, so one that has been overwritten can be recognised.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +19,7 @@ _DRAWS = 4
 
 class Ring(NamedTuple):
     rows: Row  # [length × columns], so that a gather needs one index
-    cursor: Array  # [columns] the next position to be written
+    cursor: Any  # [columns] the next position to be written
 
     @classmethod
     def empty(cls, blank: Row, length: int, columns: int) -> Ring:
@@ -42,7 +42,7 @@ class Ring(NamedTuple):
     def oldest(self) -> Array:
         return jnp.maximum(self.cursor - self.length, 0)
 
-    def slot(self, position: Array, column: Array) -> Array:
+    def slot(self, position: Any, column: Any) -> Array:
         return position % self.length * self.columns + column
 
     def positions_for(self, written: Array) -> Array:

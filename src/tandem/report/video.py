@@ -120,7 +120,8 @@ def _picture(simulator: Simulator) -> np.ndarray:
             f"The environment could not draw itself: {type(error).__name__}: {error}. "
             "With no screen, MuJoCo needs EGL (Debian's libegl1 and libgl1-mesa-dri) or MUJOCO_GL=osmesa."
         ) from error
-    if not (np.ndim(frame) == 3 and np.shape(frame)[2] in (3, 4) and np.asarray(frame).dtype.kind in "ui"):
+    frame = np.asarray(frame)
+    if not (frame.ndim == 3 and frame.shape[2] in (3, 4) and frame.dtype.kind in "ui"):
         raise UsageError(
             "The environment draws no pictures. To be filmed, it must take render_mode='rgb_array', and its "
             "`render` must return a uint8 array [height, width, 3]."

@@ -177,7 +177,7 @@ def unpack(template: Tree, arrays: Mapping[str, np.ndarray], name: str) -> Tree:
     def stored_as(leaf: Any) -> Any:
         return jax.eval_shape(jax.random.key_data, leaf) if _is_key(leaf) else leaf
 
-    def typed(leaf: Any, values: np.ndarray) -> Any:
+    def typed(leaf: Any, values: Any) -> Any:
         return jax.random.wrap_key_data(values) if _is_key(leaf) else values
 
     own = {key: array for key, array in arrays.items() if key == name or key.startswith(f"{name}.")}

@@ -61,7 +61,8 @@ class Evaluator:
         self, envs: Envs, weights: Weights, episodes: int, watch: Callable[[Envs], None] | None
     ) -> list[Episode]:
         step, carry = repeated((self._actor.codec.blank(), self._actor.blank_carry()), envs.count)
-        finished, ended, steps, since_an_end = {}, [0] * envs.count, 0, 0
+        finished: dict[int, Episode] = {}
+        ended, steps, since_an_end = [0] * envs.count, 0, 0
         while len(finished) < episodes:
             action, next_carry = self._exploit(weights, step, carry)
             action = jax.tree.map(np.asarray, action)

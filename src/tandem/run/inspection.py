@@ -23,7 +23,8 @@ class Inspector:
 
     def inspect(self, state: TrainState) -> tuple[dict[str, np.ndarray], dict[str, float]]:
         """Arrays named `weights/<group>/<parameter>` and `gradients/...`, and each group's norms."""
-        arrays, norms = {}, {}
+        arrays: dict[str, np.ndarray] = {}
+        norms = {}
         for kind, groups in {
             "weights": state.learner.parameters,
             "gradients": self._gradients(state),

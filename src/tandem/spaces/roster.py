@@ -94,7 +94,7 @@ class Roster:
         for name, team in step.observation.teams.items():
             key = f"return/{name}"
             sums[key] = float(team.reward.sum())
-            counts[key] = np.count_nonzero(previous.observation.teams[name].alive | (team.reward != 0))
+            counts[key] = int(np.sum(previous.observation.teams[name].alive | (team.reward != 0)))
         sums, counts = {"return": sum(sums.values())} | sums, {"return": sum(counts.values())} | counts
         if self.codec.team_reward == "sum":
             return sums
