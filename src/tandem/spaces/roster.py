@@ -34,7 +34,7 @@ class Roster:
 
     def begin(self, observations: ByAgent, infos: ByAgent | None = None, state: Any = None) -> TimeStep:
         """An episode's first step, in which every agent that has an observation is alive."""
-        step = self._joint(None, observations, infos, self._names(observations), with_hidden=True)
+        step = self._joint(None, observations, infos, self._names(observations))
         return step._replace(state=self._pack_state(state))
 
     def follow(
@@ -57,7 +57,7 @@ class Roster:
         cut_off = {str(agent) for agent, flag in _by_agent(truncations, "truncations").items() if flag}
         staying = self._names(observations) if remaining is None else set(map(str, remaining))
         live, acted = staying - terminated - cut_off, set(self.acting(previous))
-        step = self._joint(previous, observations, infos, live, with_hidden=True)
+        step = self._joint(previous, observations, infos, live)
         teams, present = step.observation
         for agent in acted - live:
             team, index = self._places[agent]
@@ -73,12 +73,6 @@ class Roster:
             reward=np.float32(self.rewards(previous, step)["return"]),
             discount=np.float32(goes_on),
         )
-
-    def deployed(
-        self, previous: TimeStep | None, observations: ByAgent, infos: ByAgent | None = None
-    ) -> TimeStep:
-        """A step for acting alone, without anything that only critics see. Every agent given is alive."""
-        return self._joint(previous, observations, infos, self._names(observations), with_hidden=False)
 
     def acting(self, step: TimeStep) -> list[str]:
         """The agents that are alive in a step."""
@@ -124,9 +118,8 @@ class Roster:
         observations: ByAgent,
         infos: ByAgent | None,
         live: set[str],
-        with_hidden: bool,
     ) -> TimeStep:
-        teams = {name: _fresh(blank, with_hidden) for name, blank in self._blank.observation.teams.items()}
+        teams = {name: _fresh(blank) for name, blank in self._blank.observation.teams.items()}
         for agent in live - self._names(observations):
             raise UsageError(f"The agent '{agent}' must act, but has no observation: give it one.")
         for agent, raw in observations.items():
@@ -177,13 +170,13 @@ class Roster:
         return self._places[str(agent)]
 
 
-def _fresh(blank: TimeStep, with_hidden: bool) -> TimeStep:
+def _fresh(blank: TimeStep) -> TimeStep:
     def copy(part: Any) -> Any:
         if isinstance(part, dict):
             return {name: values.copy() for name, values in part.items()}
         return None if part is None else part.copy()
 
-    return TimeStep(*map(copy, blank if with_hidden else blank._replace(state=None)))
+    return TimeStep(*map(copy, blank))
 
 
 def _seen(team: TimeStep) -> list[np.ndarray]:

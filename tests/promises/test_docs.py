@@ -1,0 +1,75 @@
+"""The manual's code runs, its commands parse, and its links lead somewhere."""
+
+import functools
+import re
+import shlex
+import sys
+import types
+from pathlib import Path
+
+import pytest
+
+import tandem
+from tandem.api.recipe import Recipe
+from tandem.cli.parsing import TrainingParser
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+MOST_STEPS = 1500
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def capped(function):
+    @functools.wraps(function)
+    def call(*args, **settings):
+        return function(*args, **settings | {"steps": min(settings.get("steps", MOST_STEPS), MOST_STEPS)})
+
+    return call
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=() if page.name == "README.md" else pytest.mark.slow)
+        for page in PAGES
+        if blocks(page, "python")
+    ],
+)
+def test_the_code_runs(page, monkeypatch):
+    for name in ("train", "sweep"):
+        monkeypatch.setitem(vars(tandem), name, capped(getattr(tandem, name)))
+    script = types.ModuleType("__main__")
+    monkeypatch.setitem(sys.modules, "__main__", script)
+    for code in blocks(page, "python"):
+        exec(compile(code, str(page), "exec", dont_inherit=True), vars(script))
+
+
+def test_the_training_commands_have_valid_settings():
+    lines = [
+        line
+        for page in PAGES
+        for block in blocks(page, "sh")
+        for line in block.replace("\\\n", " ").splitlines()
+    ]
+    commands = [
+        shlex.split(line.partition("tandem train ")[2], comments=True)
+        for line in lines
+        if "tandem train " in line
+    ]
+    assert len(commands) >= 3
+    for words in commands:
+        if not (
+            {"--config", "--help"} & set(words) or ".py:" in words[0] or any("$" in word for word in words)
+        ):
+            options, settings = TrainingParser("train", "").parse(words)
+            Recipe.of(options.algorithm, settings)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
+    for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", prose):
+        assert (page.parent / target).exists(), target

@@ -1,0 +1,271 @@
+"""No setting is accepted and then ignored.
+
+One that bears on learning must change the compiled program, with the live settings folded in as
+constants, or the first parameters. One that bears on the run must change what the run does.
+"""
+
+import functools
+import hashlib
+import re
+from pathlib import Path
+
+import equinox as eqx
+import jax
+import numpy as np
+import pytest
+from gymnasium import spaces
+from tiny_envs import QUICK, Counter
+
+import tandem
+from tandem.api.recipe import Recipe
+from tandem.run.actor import repeated
+from tandem.run.cycle import Cycle, with_conditions
+from tandem.settings.names import ALGORITHMS
+from tandem.spaces.description import AgentSpaces, EnvSpaces
+from tandem.types import Rollout
+
+KEY = np.zeros(2, np.uint32)
+BOX, CHOICE = spaces.Box(-1, 1, (2,)), spaces.Discrete(3)
+TASKS = {
+    "box": EnvSpaces.single(spaces.Dict({"a": BOX, "b": BOX}), BOX),
+    "choice": EnvSpaces.single(BOX, CHOICE),
+    "list": EnvSpaces.single(spaces.Sequence(BOX), BOX),
+    "two rewards": EnvSpaces.single(BOX, BOX, reward_size=2),
+    "team": EnvSpaces({name: AgentSpaces(BOX, CHOICE) for name in ("a_0", "a_1")}, several_agents=True),
+}
+
+
+def encoder(spec, key):
+    return eqx.nn.Lambda(lambda observation: observation["a"])
+
+
+# (algorithm, task, what the settings need to have any effect) and a changed value for each setting.
+LEARNING = [
+    (
+        ("mpo", "box", {}),
+        {
+            **{"preset": "sample-efficient", "seed": 1, "schedule_steps": 7, "gamma": 0.5, "num_envs": 3},
+            **{
+                "frame_stack": 2,
+                "critic_only": ["b"],
+                "normalize_observations": False,
+                "normalize_returns": False,
+            },
+            **{
+                "hidden": (3,),
+                "activation": "elu",
+                "layer_norm": "off",
+                "recurrent": True,
+                "encoder": encoder,
+            },
+            **{
+                "lr": 0.5,
+                "lr_schedule": "cosine",
+                "lr_final": 0.5,
+                "max_grad_norm": 3,
+                "groups": {"critic": {"lr": 0.5}},
+            },
+            **{
+                "batch_size": 5,
+                "n_step": 2,
+                "buffer_size": 4000,
+                "learning_starts": 5,
+                "updates_per_decision": 2,
+            },
+            **{"update_every": 16, "tau": 0.5, "target_every": 3, "prioritized": True, "critic": "mixture"},
+            **{"critics": 1, "critic_hidden": (3,), "policy_lr": 0.5, "critic_lr": 0.5, "policy_every": 3},
+            **{
+                "noise_correlation": 0.5,
+                "extra_losses": {"own": lambda policy, batch, _: policy.mode().sum()},
+            },
+            **{"epsilon": 0.5, "epsilon_mean": 0.5, "epsilon_stddev": 0.5, "per_dimension": False},
+            **{
+                "action_samples": 6,
+                "mirrored": False,
+                "bootstrap": "mean",
+                "squashed": False,
+                "initial_stddev": 0.5,
+            },
+            **{
+                "stddev_range": (0.2, 1),
+                "prior_weight": 0.5,
+                "temperature": "learnt",
+                "multipliers": "softplus",
+            },
+            **{"m_steps": 2, "dual_lr": 0.5, "policy_target_every": 3, "act_with_target": True},
+        },
+    ),
+    (("mpo", "choice", {}), {"epsilon_discrete": 0.5}),
+    (("mpo", "box", {"squashed": False}), {"epsilon_penalty": 0.5}),
+    (
+        ("mpo", "box", {"multipliers": "clipped"}),
+        {"multiplier_rates": (3, 3, 3), "multiplier_caps": (3, 3, 3)},
+    ),
+    (("mpo", "two rewards", {"reward_weights": None, "multi_objective": True}), {"kl_budgets": (0.1, 0.2)}),
+    (("mpo", "box", {"preset": "reference"}), {"multi_objective": True}),
+    (("dmpo", "box", {}), {"atoms": 5, "support": (-1, 1)}),
+    (("mog-mpo", "box", {}), {"mixture_components": 2, "mixture_samples": 50, "mixture_scale": 0.5}),
+    (("ddpg", "list", {"max_items": 2}), {"max_items": 3}),
+    (("ddpg", "box", {"max_grad_norm": 3}), {"clip_by": "tensor"}),
+    (("ddpg", "box", {"prioritized": True}), {"priority_exponent": 0.9, "importance_exponent": 0.9}),
+    (
+        ("ddpg", "box", {"recurrent": True}),
+        {
+            "memory_cell": "lstm",
+            "memory_size": 3,
+            "sequence_length": 3,
+            "burn_in": 2,
+            "encoder_trained_by": "policy",
+        },
+    ),
+    (
+        ("td3", "box", {}),
+        {
+            "noise": 0.9,
+            "target_noise": 0.9,
+            "target_noise_clip": 0.9,
+            "action_gradient_clip": 3,
+            "saturation_penalty": 0.9,
+        },
+    ),
+    (
+        ("sac", "box", {}),
+        {"temperature": 0.5, "initial_temperature": 0.5, "target_entropy": 0.5, "dual_lr": 0.5},
+    ),
+    (("sac", "choice", {}), {"target_entropy_share": 0.1}),
+    (("iql", "team", {}), {"teams": "separate", "rewards": "team", "optimizer": "rmsprop", "epsilon": 0.5}),
+    (("qmix", "team", {}), {"mixer": "sum", "mixer_width": 3, "hypernet_width": 3, "mixer_lr_share": 0.5}),
+    (("dqn", "choice", {}), {"epsilon_start": 0.5, "epsilon_steps": 7}),
+    (("ippo", "team", {}), {"critic_view": "global"}),
+    (
+        ("ppo", "box", {"rollout_length": 16}),
+        {
+            **{
+                "rollout_length": 8,
+                "batch_size": 16,
+                "epochs": 2,
+                "gae_lambda": 0.5,
+                "clip": 0.5,
+                "value_clip": 0.5,
+            },
+            **{
+                "entropy_weight": 0.5,
+                "value_weight": 0.5,
+                "initial_stddev": 0.5,
+                "policy_lr": 0.5,
+                "critic_lr": 0.5,
+            },
+        },
+    ),
+]
+RUNNING = {
+    "steps": 900,
+    "action_repeat": 2,
+    "env_kwargs": {"reward": 2.0},
+    "reward_weights": [2.0],
+    "overlap": False,
+    "eval_every": 200,
+    "eval_episodes": 1,
+    "eval_env": functools.partial(Counter, reward=3.0),
+    "info_keys": ["time"],
+    "best_metric": "loss/critic",
+    "log_every": 100,
+    "histograms": True,
+    "progress": True,
+    "checkpoint_every": 100,
+    "keep_checkpoints": 1,
+}
+# These show only in a situation of their own, which the tests in the named folder set up.
+ELSEWHERE = {
+    "report": ["objectives"],
+    "agent": ["start_from", "demonstrations", "jit", "max_retraces"],
+    "resume": ["replay_episodes"],
+    "distributed": [
+        "workers",
+        "gradient_workers",
+        "ray_address",
+        "worker_resources",
+        "env_timeout",
+        "max_restarts",
+    ],
+    "teams": ["team_reward"],
+}
+
+
+def test_every_setting_is_listed_here():
+    declared = {name for family, _ in ALGORITHMS.values() for name in family.fields()}
+    elsewhere = {name for names in ELSEWHERE.values() for name in names}
+    assert declared == {name for _, changes in LEARNING for name in changes} | set(RUNNING) | elsewhere
+    for folder, names in ELSEWHERE.items():
+        text = "".join(path.read_text() for path in (Path(__file__).parents[1] / folder).glob("*.py"))
+        assert [name for name in names if not re.search(rf"\b{name.replace('_', '[_-]')}\b", text)] == []
+
+
+def fingerprint(algorithm, task, settings):
+    actor = Recipe.of(algorithm, {"hidden": (4,), "schedule_steps": 100} | settings).assemble(TASKS[task])
+    cycle, copies = Cycle(actor, actor.settings.num_envs), actor.settings.num_envs
+    parameters, conditions = actor.learner.initial_parameters(), actor.initial_conditions()
+
+    def program(state, step, acting):
+        state = with_conditions(state, live=conditions.live)
+        _, extras, _ = explored = actor.explore(actor.weights_of(state.learner), step, acting)
+        recorded = jax.tree.map(lambda x: jax.numpy.stack([x] * cycle.feed.ticks), extras)
+        blank = repeated(repeated(cycle.feed.blank._replace(extras=None), copies), cycle.feed.ticks)
+        rollout = Rollout(
+            blank._replace(extras=recorded), np.ones((cycle.feed.ticks, copies), bool), np.int32(1)
+        )
+        state, _ = cycle.run(state, rollout)
+        return explored, state.learner.parameters, state.learner.targets, state.store.priorities
+
+    state = jax.eval_shape(cycle.init, parameters, conditions, KEY)
+    text = (
+        jax.jit(program)
+        .lower(state, repeated(actor.codec.blank(), copies), actor.initial_state(copies, KEY))
+        .as_text()
+    )
+    return hashlib.sha256(
+        text.encode() + b"".join(np.asarray(x).tobytes() for x in jax.tree.leaves(parameters))
+    ).digest()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("case", "changes"), LEARNING, ids=[next(iter(changes)) for _, changes in LEARNING])
+def test_a_setting_of_learning_changes_the_program(case, changes):
+    algorithm, task, needed = case
+    plain = fingerprint(algorithm, task, needed)
+    if len(changes) > 9:
+        assert fingerprint(algorithm, task, needed) == plain  # or any setting would seem to act
+    assert [
+        name
+        for name, value in changes.items()
+        if fingerprint(algorithm, task, needed | {name: value}) == plain
+    ] == []
+
+
+class Timed(Counter):
+    def reset(self, *, seed=None, options=None):
+        result = super().reset(seed=seed)
+        self.limit = self.np_random.integers(2, 9)
+        return result
+
+    def step(self, action):
+        return *super().step(action)[:4], {"time": self.time}
+
+
+@pytest.mark.slow
+def test_a_setting_of_the_run_changes_what_it_does(capsys):
+    def outcome(**changes):
+        settings = QUICK | {"steps": 700, "schedule_steps": 5000, "eval_every": 300, "checkpoint_every": 200}
+        run = tandem.train("mpo", Timed, **settings | changes)
+        rows = [{name: value for name, value in row.items() if name != "time"} for row in run.metrics]
+        checkpoints = sorted(path.name for path in (run.dir / "checkpoints").iterdir())
+        return (
+            rows,
+            checkpoints,
+            tandem.load(run.dir, "best").act([1.0]).tolist(),
+            bool(capsys.readouterr().err),
+        )
+
+    plain = outcome()
+    assert outcome() == plain
+    assert [name for name, value in RUNNING.items() if outcome(**{name: value}) == plain] == []
