@@ -1,11 +1,12 @@
-"""Steps a second at equal work, after start-up, beside Stable-Baselines3 and SBX.
+"""Steps a second at equal work, after start-up, beside Acme, Stable-Baselines3 and SBX.
 
 The peers need an environment of their own, with `stable-baselines3 sbx-rl gymnasium[mujoco]`:
 
-    python benchmarks/speed.py mpo sac td3 --peer-python peers/bin/python
+    python benchmarks/speed.py mpo sac td3 --peer-python peers/bin/python --acme-python acme/bin/python
 """
 
 import argparse
+import os
 import subprocess
 import tempfile
 from pathlib import Path
@@ -21,8 +22,6 @@ WORK: dict[str, tuple[str, int, dict[str, Any]]] = {
     "sac": ("HalfCheetah-v5", 2500, {"update_every": 32}),
     "td3": ("HalfCheetah-v5", 2500, {"update_every": 32}),
 }
-# Acme 0.4.0 installs only on old pins. It made 190 steps a second on two cores that reached 230 GFLOP/s.
-ACME_STEPS_PER_GFLOP = 190 / 230
 
 
 def steps_per_second(algorithm: str, env: str, steps: int, **settings: Any) -> float:
@@ -45,6 +44,14 @@ def peer_rate(python: str, *arguments: str) -> float:
     return float(subprocess.check_output([python, script, *arguments], text=True).split()[-1])
 
 
+def acme_rate(python: str) -> float:
+    """Acme's replay server listens on every address, so it runs where there is only loopback."""
+    prefix = subprocess.check_output([python, "-c", "import sys; print(sys.base_prefix)"], text=True).strip()
+    variables = os.environ | {"LD_LIBRARY_PATH": f"{prefix}/lib", "MUJOCO_GL": "disable"}
+    command = ["unshare", "--map-root-user", "--net", python, str(Path(__file__).with_name("acme_speed.py"))]
+    return float(subprocess.check_output(command, text=True, env=variables).split()[-1])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -53,13 +60,15 @@ def main() -> None:
     parser.add_argument(
         "--peer-python", help="the Python of the peers' environment; without it they are left out"
     )
+    parser.add_argument("--acme-python", help="the same for Acme; acme_speed.py lists what it needs")
     options = parser.parse_args()
     for algorithm in options.algorithms:
         env, steps, settings = WORK[algorithm]
         figures = {"gflops": matrix_product_rate()}
         figures["tandem"] = steps_per_second(algorithm, env, steps, preset="reference", **settings)
         if algorithm == "mpo":
-            figures["acme_stated_and_scaled"] = ACME_STEPS_PER_GFLOP * figures["gflops"]
+            if options.acme_python:
+                figures["acme"] = acme_rate(options.acme_python)
         elif options.peer_python:
             figures["sbx_bursts_of_32"] = peer_rate(options.peer_python, "sbx", algorithm, env, "32", "1600")
             figures["sbx"] = peer_rate(options.peer_python, "sbx", algorithm, env, "1", "640")

@@ -7,8 +7,10 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy import integrate, stats
 
+from tandem import MPO, Spec
 from tandem.algorithms.actor_critic import lowest
 from tandem.algorithms.ddpg import ascent_loss
+from tandem.nets import Critics
 from tandem.nets.layers import Linear
 from tandem.ops.distributions import EpsilonGreedy, Gaussian, TanhGaussian
 from tandem.ops.values import CategoricalValue, MixtureValue, ScalarValue
@@ -128,3 +130,12 @@ def test_a_layer_on_broadcast_parts_has_the_value_and_gradients_of_a_plain_produ
 
     for ours, theirs in zip(*(jax.tree.leaves(outcome(f)) for f in (Linear.__call__, plain)), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
+def test_critics_give_the_same_values_for_many_candidates_as_for_each_alone():
+    spec = Spec(MPO(hidden=(8,)), 0, action_size=2)
+    critics, rng = Critics(3, spec, KEY, count=2, outputs=(1, 4)), np.random.default_rng(0)
+    features, actions = rng.normal(size=(256, 3)), rng.normal(size=(256, 20, 2))  # enough to go in blocks
+    together = jax.jit(Critics.at_candidates)(critics, features, actions)
+    alone = jax.jit(jax.vmap(Critics.__call__, (None, None, 1), 2))(critics, features, actions)
+    np.testing.assert_allclose(together, alone, atol=1e-5)

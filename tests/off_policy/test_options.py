@@ -183,5 +183,7 @@ def test_the_reference_preset_improves_the_policy(member):
     small = {"critic_hidden": (32, 32), "num_envs": 8, "updates_per_decision": 0.5, "lr": 1e-3, "gamma": 0.5}
     small |= {"support": (-3, 3)} if member in ("dmpo", "d4pg") else {}
     small |= {} if member in ("ddpg", "td3", "sac", "exact-dual") else {"target_every": 10}
+    small |= {"mixture_samples": 5} if member == "mog-mpo" else {}
+    small |= {"action_samples": 16} if member == "exact-dual" else {}
     small |= {"initial_temperature": 0.1} if member == "sac" else {}
     assert Bench(member, lambda: Match(length=20), preset="reference", **small).train(4000).score() / 20 > 0.5

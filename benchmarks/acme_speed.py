@@ -1,0 +1,48 @@
+"""Prints the steps a second of Acme's MPO on cartpole-swingup. `speed.py` runs it, in a network of its own.
+
+It needs Python 3.9 with: dm-acme==0.4.0 tensorflow==2.8.4 dm-reverb==0.7.0 tensorflow-probability==0.16.0
+dm-sonnet==2.0.0 trfl tensorflow-datasets==4.6.0 jax==0.4.13 jaxlib==0.4.13 gym==0.25.2 dm-control==1.0.14
+mujoco==2.3.7 "protobuf<3.20" "numpy<1.24" "scipy<1.11" "setuptools<70"
+"""
+
+import fcntl
+import os
+import socket
+import struct
+import time
+
+if [name for _, name in socket.if_nameindex() if not name.startswith(("sit", "tunl", "ip6"))] != ["lo"]:
+    raise SystemExit("Run this under `unshare --net`: Acme's replay server listens on every address.")
+SET_INTERFACE_FLAGS, UP = 0x8914, 1
+fcntl.ioctl(socket.socket(), SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", UP))
+
+
+def main() -> None:
+    import acme
+    import sonnet
+    from acme import wrappers
+    from acme.agents.tf import mpo
+    from acme.tf import networks, utils
+    from acme.utils import loggers
+    from dm_control import suite
+
+    env = wrappers.SinglePrecisionWrapper(suite.load("cartpole", "swingup"))
+    spec, layers = acme.make_environment_spec(env), (256, 256, 256)
+    policy = sonnet.Sequential(
+        [networks.LayerNormMLP(layers, activate_final=True), networks.MultivariateNormalDiagHead(1)]
+    )
+    critic = networks.CriticMultiplexer(
+        networks.LayerNormMLP((*layers, 1)), action_network=networks.ClipToSpec(spec.actions)
+    )
+    # Its defaults are a batch of 256, 20 samples and an update every 8 steps.
+    agent = mpo.MPO(spec, policy, critic, utils.batch_concat, logger=loggers.NoOpLogger(), checkpoint=False)
+    loop = acme.EnvironmentLoop(env, agent, logger=loggers.NoOpLogger())
+    loop.run(num_episodes=2)  # 1,000 steps each: past the warm-up and any tracing
+    start = time.perf_counter()
+    loop.run(num_episodes=2)
+    print(2000 / (time.perf_counter() - start), flush=True)
+    os._exit(0)  # its server and data threads can keep the process alive
+
+
+if __name__ == "__main__":
+    main()
