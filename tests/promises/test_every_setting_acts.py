@@ -179,8 +179,8 @@ RUNNING = {
 ELSEWHERE = {
     "report": ["objectives"],
     "agent": ["start_from", "demonstrations", "jit", "max_retraces"],
-    "resume": ["replay_episodes"],
-    "distributed": [
+    "resume": [
+        "replay_episodes",
         "workers",
         "gradient_workers",
         "ray_address",
