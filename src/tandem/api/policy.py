@@ -13,6 +13,7 @@ import jax
 import numpy as np
 
 from tandem.api.recipe import Recipe
+from tandem.envs.copies import action_at
 from tandem.errors import RunError, UsageError
 from tandem.run.actor import Actor, Weights
 from tandem.run.compilation import Compiled
@@ -81,9 +82,7 @@ class Policy:
         scaled, states = self._programs.decide(self._weights, inputs, self._key(deterministic))
         actions = self._to_env(scaled, observation)
         self._states = states
-        if self._intake.several_agents:
-            return {agent: _only_row(action) for agent, action in actions.items()}
-        return _only_row(actions)
+        return action_at(actions, 0)
 
     def initial_state(self, n: int) -> Any:
         """The state of `n` new episodes: float32 zeros, [n, size]. Zero a row to start another in it."""
@@ -166,11 +165,6 @@ class Policy:
                 raise RunError("The policy's action is NaN: its weights or its state are not finite.")
             actions[name] = seat.codec.to_env(action)
         return self._intake.to_caller(actions, agents)
-
-
-def _only_row(actions: np.ndarray) -> Any:
-    """A scalar Box gets an array with no axes, as its space demands."""
-    return actions[0, ...] if actions.dtype.kind == "f" else actions[0]
 
 
 def _from_env(seat: Seat, actions: Any, rows: int) -> np.ndarray:

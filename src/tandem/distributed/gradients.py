@@ -23,7 +23,7 @@ from tandem.run.actor import Actor
 from tandem.run.checkpoints import Checkpoint
 from tandem.run.collector import Collector
 from tandem.run.compilation import Compiled
-from tandem.run.cycle import Cycle, Report, TrainState
+from tandem.run.cycle import Cycle, Report, TrainState, updates_due
 from tandem.run.feed import Feed
 from tandem.run.replay_files import Replay, Rows, addresses
 from tandem.run.replay_layout import restore_store
@@ -96,7 +96,7 @@ class GradientRuntime(CollectingRuntime):
                 for i, own in enumerate(self._columns)
             },
         )
-        due, learner = np.floor(np.asarray(self.state.credit) + np.float32(1e-4)), self.state.learner
+        due, learner = updates_due(self.state.credit, np), self.state.learner
         totals: Totals = {}
         for _ in range(int(due)):
             learner, more = self._update(learner)

@@ -43,7 +43,7 @@ class Copies:
         for index, simulator in enumerate(self.simulators):
             if self._latest[index].alive:
                 before = simulator.length
-                self._latest[index] = simulator.step(_row(raw_action, index))
+                self._latest[index] = simulator.step(action_at(raw_action, index))
                 steps += simulator.length - before
                 if not self._latest[index].alive:
                     episodes.append((index, simulator.episode()))
@@ -109,7 +109,7 @@ class Copies:
                 self._latest[index] = simulator.reset(seed)
             elif self._latest[index].alive:
                 try:
-                    self._latest[index] = simulator.step(_row(raw_action, index))
+                    self._latest[index] = simulator.step(action_at(raw_action, index))
                 except Exception:  # an episode that has gone another way may refuse the old action
                     self._latest[index] = self._blank
 
@@ -122,10 +122,10 @@ def _copy(action: Tree) -> Tree:
     return {team: own.copy() for team, own in action.items()} if isinstance(action, dict) else action.copy()
 
 
-def _row(action: Tree, index: int) -> Tree:
+def action_at(action: Tree, index: int) -> Tree:
     """One copy's action. A scalar Box gets an array with no axes, as its space demands."""
     if isinstance(action, dict):
-        return {team: actions[index] for team, actions in action.items()}
+        return {name: action_at(own, index) for name, own in action.items()}
     return action[index, ...] if action.dtype.kind == "f" else action[index]
 
 

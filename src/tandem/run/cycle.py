@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from types import ModuleType
 from typing import NamedTuple
 
 import jax
@@ -84,7 +85,7 @@ class Cycle:
 
     def catch_up(self, state: TrainState) -> tuple[TrainState, Totals]:
         """Do the updates that are due. Their number is an array, so one program serves for any."""
-        due = jnp.floor(state.credit + 1e-4)  # ten tenths make an update in float32 too
+        due = updates_due(state.credit)
 
         # Only what changes is carried through the loop: XLA may copy the rest, and the ring is large.
         def update(learner: LearnerState, priorities: Tree) -> tuple[LearnerState, Tree, Totals]:
@@ -209,6 +210,11 @@ class Cycle:
         return with_conditions(
             state, return_peaks={"reward": peak, "teams": {name: pair[1] for name, pair in teams.items()}}
         )
+
+
+def updates_due(credit: Tree, xp: ModuleType = jnp) -> Tree:
+    """The whole updates that `credit` pays for. Ten tenths make one in float32 too."""
+    return xp.floor(xp.asarray(credit) + 1e-4)
 
 
 def with_conditions(state: TrainState, **changes: Tree) -> TrainState:

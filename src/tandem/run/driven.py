@@ -15,7 +15,7 @@ from tandem.learn.learner import Conditions, LearnerState, Parameters, Totals
 from tandem.replay.streams import blocks
 from tandem.run.checkpoints import pack, unpack
 from tandem.run.compilation import Compiled
-from tandem.run.cycle import Cycle, Report, TrainState, with_conditions
+from tandem.run.cycle import Cycle, Report, TrainState, updates_due, with_conditions
 from tandem.run.feed import Sample, Store
 from tandem.run.runtime import Runtime
 from tandem.settings.common import OnPolicy
@@ -47,7 +47,7 @@ class DrivenRuntime(Runtime):
 
     @property
     def owes_updates(self) -> bool:
-        return bool(np.asarray(self.state.credit) + np.float32(1e-4) >= 1)
+        return bool(updates_due(self.state.credit, np) >= 1)
 
     def add(self, rows: Sequence[Row]) -> None:
         """Store up to `feed.ticks` rows; on-policy, exactly that many."""
