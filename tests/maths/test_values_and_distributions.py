@@ -135,7 +135,7 @@ def test_a_layer_on_broadcast_parts_has_the_value_and_gradients_of_a_plain_produ
 def test_critics_give_the_same_values_for_many_candidates_as_for_each_alone():
     spec = Spec(MPO(hidden=(8,)), 0, action_size=2)
     critics, rng = Critics(3, spec, KEY, count=2, outputs=(1, 4)), np.random.default_rng(0)
-    features, actions = rng.normal(size=(256, 3)), rng.normal(size=(256, 20, 2))  # enough to go in blocks
+    features, actions = rng.normal(size=(16, 3)), rng.normal(size=(16, 20, 2))
     together = jax.jit(Critics.at_candidates)(critics, features, actions)
     alone = jax.jit(jax.vmap(Critics.__call__, (None, None, 1), 2))(critics, features, actions)
     np.testing.assert_allclose(together, alone, atol=1e-5)

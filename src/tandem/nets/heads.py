@@ -17,7 +17,6 @@ from tandem.types import Array, Key
 
 # Policies start out nearly the same in every state.
 POLICY_GAIN = 0.01
-_MANY_ROWS, _STATES_IN_A_BLOCK = 4096, 16
 
 
 class GaussianHead(eqx.Module):
@@ -89,25 +88,13 @@ class Critics(eqx.Module):
     def at_candidates(self, features: Array, actions: Array | None) -> Array:
         """At `actions` [B, N, D], or at every discrete action: [M, B, N, *outputs]."""
         if actions is not None:
-            return self._evaluate_in_blocks(features[:, None], jnp.clip(actions, -1, 1))
+            return self._evaluate(features[:, None], jnp.clip(actions, -1, 1))
         return jnp.stack(
             [member(features).reshape(len(features), -1, *self.outputs) for member in self.members]
         )
 
     def first(self) -> Critics:
         return eqx.tree_at(lambda critics: critics.members, self, self.members[:1])
-
-    def _evaluate_in_blocks(self, features: Array, actions: Array) -> Array:
-        """A CPU gets through thousands of rows faster in blocks that fit its cache, two at a time."""
-        states, candidates = actions.shape[:2]
-        many = states * candidates >= _MANY_ROWS and states % (2 * _STATES_IN_A_BLOCK) == 0
-        if not many or jax.default_backend() != "cpu":
-            return self._evaluate(features, actions)
-        halves = (x.reshape(2, -1, _STATES_IN_A_BLOCK, *x.shape[1:]) for x in (features, actions))
-        blocks = [
-            jax.lax.map(lambda block: self._evaluate(*block), half) for half in zip(*halves, strict=True)
-        ]
-        return jnp.concatenate(blocks).swapaxes(0, 1).reshape(-1, states, candidates, *self.outputs)
 
     def _evaluate(self, features: Array, action: Array) -> Array:
         shape = (*action.shape[:-1], *self.outputs)

@@ -32,17 +32,6 @@ def use_compilation_cache() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
-@functools.cache
-def _compiler_options() -> dict[str, Any]:
-    """XLA's older CPU code generator compiles our programs in half the time, and they run as fast."""
-    options = {"xla_cpu_use_fusion_emitters": False}
-    try:
-        jax.jit(lambda: 0, compiler_options=options).lower().compile()
-    except jax.errors.JaxRuntimeError:  # this XLA no longer has the option
-        return {}
-    return options
-
-
 class Compiled:
     """`function`, compiled or eager as the settings say. `traces` lists the input types of each trace."""
 
@@ -55,10 +44,7 @@ class Compiled:
     ) -> None:
         self.traces: list[dict[str, str]] = []
         self._function, self._limit = function, settings.max_retraces if limited else math.inf
-        self._jitted = None
-        if settings.jit:
-            options = _compiler_options()
-            self._jitted = jax.jit(self._trace, donate_argnums=tuple(donate), compiler_options=options)
+        self._jitted = jax.jit(self._trace, donate_argnums=tuple(donate)) if settings.jit else None
 
     def __call__(self, *args: Any) -> Any:
         if self._jitted is not None:
