@@ -5,8 +5,7 @@ matrix products reach 230 GFLOP/s, and scaled here by this machine's rate. Where
 
 - Both: an episode's final observation takes a row of its own, and that row is not counted as a step.
   Observations and returns are normalised, and a LayerNorm comes before the GRU.
-- QMIX: the Q head has a hidden layer of 64 where JaxMARL's is linear. The 32 sequences of 26 steps start
-  anywhere, from stored memory, rather than being whole episodes.
+- QMIX: the 32 sequences of 26 steps start anywhere, from stored memory, rather than being whole episodes.
 - MAPPO: the critic shares the policy's GRU where JaxMARL's has its own. In its place the critic has a
   layer of 384 between two of 128, which takes as many multiplications but need not run step by step.
 """
@@ -31,7 +30,7 @@ WORK: dict[str, dict[str, Any]] = {
         "n_step": 1,
         "buffer_size": 5000 * 26,
         "memory_size": 64,
-        "hidden": (64,),
+        "hidden": (),
         "mixer_width": 32,
         "hypernet_width": 128,
     },

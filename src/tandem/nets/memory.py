@@ -15,7 +15,7 @@ from tandem.types import Array, History, Key, TimeStep, Tree, select
 class Cell(eqx.Module):
     """A GRU (Cho et al. 2014) or an LSTM (Hochreiter and Schmidhuber 1997), with one array as memory.
 
-    `read` does not depend on the memory, so it runs on a whole sequence as one matrix product.
+    `gates` does not depend on the memory, so it runs on a whole sequence at once.
     """
 
     read: Linear
@@ -33,16 +33,20 @@ class Cell(eqx.Module):
     def memory_size(self) -> int:
         return self.size if self.kind == "gru" else 2 * self.size
 
-    def __call__(self, read: Array, memory: Array) -> tuple[Array, Array]:
+    def gates(self, inputs: Array) -> list[Array]:
+        """The inputs' part of each gate. Cut apart inside a scan, they would take twice as long on a CPU."""
+        return jnp.split(self.read(inputs), len(self.read.bias) // self.size, -1)
+
+    def __call__(self, gates: list[Array], memory: Array) -> tuple[Array, Array]:
         """The output and the next memory. Both cells start out inclined to remember."""
         if self.kind == "gru":
-            reset, keep, fresh = jnp.split(read, 3, -1)
+            reset, keep, fresh = gates
             old_reset, old_keep, old = jnp.split(self.recur(memory), 3, -1)
             keep = jax.nn.sigmoid(keep + old_keep + 1)
             output = keep * memory + (1 - keep) * jnp.tanh(fresh + jax.nn.sigmoid(reset + old_reset) * old)
             return output, output
         output, cell = jnp.split(memory, 2, -1)
-        write, keep, fresh, show = jnp.split(read + self.recur(output), 4, -1)
+        write, keep, fresh, show = map(jnp.add, gates, jnp.split(self.recur(output), 4, -1))
         cell = jax.nn.sigmoid(keep + 1) * cell + jax.nn.sigmoid(write) * jnp.tanh(fresh)
         output = jax.nn.sigmoid(show) * jnp.tanh(cell)
         return output, jnp.concatenate([output, cell], -1)

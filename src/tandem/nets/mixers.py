@@ -53,8 +53,11 @@ class MonotonicMixer(eqx.Module):
         def from_state(layers: tuple[Linear, Linear]) -> Array:
             return layers[1](jax.nn.relu(layers[0](state)))
 
-        weights = jnp.abs(from_state(self.first_weights)).reshape(*values.shape, -1)
-        hidden = ACTIVATIONS["elu"](jnp.sum(values[..., None] * weights, 1) + self.first_bias(state))
+        # Agent by agent, which a CPU does several times faster than a sum over a short middle axis.
+        agents = values.shape[1]
+        weights = jnp.split(jnp.abs(from_state(self.first_weights)), agents, 1)
+        terms = map(jnp.multiply, jnp.split(values, agents, 1), weights)
+        hidden = ACTIVATIONS["elu"](sum(terms, self.first_bias(state)))
         return (
             jnp.sum(hidden * jnp.abs(from_state(self.second_weights)), 1) + from_state(self.second_bias)[:, 0]
         )

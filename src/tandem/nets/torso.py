@@ -75,7 +75,7 @@ class Torso(eqx.Module):
         identity = jnp.zeros_like(features[..., :1]) + np.eye(self.agents, dtype=np.float32)
         return jnp.concatenate([features, identity], -1)
 
-    def _read(self, step: TimeStep) -> tuple[Array, Array]:
+    def _read(self, step: TimeStep) -> tuple[Array, list[Array]]:
         assert self.embedding is not None and self.cell is not None
         features = self._encode(step)
         if self.discrete_actions:
@@ -85,9 +85,9 @@ class Torso(eqx.Module):
         else:
             action = jnp.clip(step.action, -1, 1)
         linear, norm = self.embedding
-        return features, self.cell.read(jax.nn.relu(norm(linear(features, select(~step.first, action)))))
+        return features, self.cell.gates(jax.nn.relu(norm(linear(features, select(~step.first, action)))))
 
-    def _recur(self, read: tuple[Array, Array], memory: Array) -> tuple[Array, Array]:
+    def _recur(self, read: tuple[Array, list[Array]], memory: Array) -> tuple[Array, Array]:
         assert self.cell is not None
         features, gates = read
         output, memory = self.cell(gates, memory)

@@ -12,7 +12,7 @@ from tandem.settings.schema import Count, Fraction, Natural, NonNegative, Positi
 
 Schedule = Literal["constant", "linear", "cosine"]
 Clipping = Literal["global", "tensor"]
-Widths = Annotated[tuple[Count, ...], msgspec.Meta(min_length=1)]
+Widths = tuple[Count, ...]
 
 
 class Task(NamedTuple):
@@ -57,7 +57,7 @@ class Settings(Schema):
     normalize_observations: bool = setting(True, "Standardise observations by their running moments.")
     normalize_returns: bool = setting(True, "Scale rewards by the largest discounted return so far.")
 
-    hidden: Widths = setting((128, 128), "Layer widths.")
+    hidden: Widths = setting((128, 128), "Hidden layers' widths; [] for none.")
     activation: Literal["relu", "elu", "tanh"] = setting("relu", "The hidden layers' activation.")
     layer_norm: Literal["off", "first", "first-tanh", "all"] = setting(
         "first", "Which layers have LayerNorm; first-tanh follows it with tanh."

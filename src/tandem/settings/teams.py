@@ -68,7 +68,7 @@ class QLearning(OffPolicy, Teamwork):
                 "gamma": 0.99,
                 "n_step": 1,
                 "num_envs": 1,
-                "hidden": (64,),
+                "hidden": (),
                 "layer_norm": "off",
                 "optimizer": "rmsprop",
                 "mixer_lr_share": 1.0,
