@@ -4,7 +4,7 @@ Those scripts are not in its package, so their rates are stated ones, seen on a 
 matrix products reach 230 GFLOP/s, and scaled here by this machine's rate. Where the work differs:
 
 - Both: an episode's final observation takes a row of its own, and that row is not counted as a step.
-  Observations and returns are normalised, and a LayerNorm comes before the GRU.
+  Each head sees the observation beside the GRU's output.
 - QMIX: the 32 sequences of 26 steps start anywhere, from stored memory, rather than being whole episodes.
 - MAPPO: the critic shares the policy's GRU where JaxMARL's has its own. In its place the critic has a
   layer of 384 between two of 128, which takes as many multiplications but need not run step by step.
@@ -65,6 +65,8 @@ def steps_a_second(algorithm: str, seconds: float) -> float:
             callback=watch,
             recurrent=True,
             layer_norm="off",
+            normalize_observations=False,
+            normalize_returns=False,
             log_every=8000,
             eval_every=0,
             checkpoint_every=0,
@@ -79,9 +81,10 @@ def main() -> None:
     parser.add_argument("--algorithms", nargs="+", choices=list(WORK), default=list(WORK))
     parser.add_argument("--seconds", type=float, default=15, help="of training to time, after start-up")
     args = parser.parse_args()
-    gflops = matrix_product_rate()
     for algorithm in args.algorithms:
-        rate, baseline = steps_a_second(algorithm, args.seconds), STATED[algorithm] * gflops / STATED_MACHINE
+        before, rate = matrix_product_rate(), steps_a_second(algorithm, args.seconds)
+        gflops = (before + matrix_product_rate()) / 2
+        baseline = STATED[algorithm] * gflops / STATED_MACHINE
         figures = {
             "steps_a_second": round(rate),
             "jaxmarl_stated_and_scaled": round(baseline),

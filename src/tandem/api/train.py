@@ -76,9 +76,11 @@ def _prepare(
     """Build a run's parts, which `stack` closes. `earlier` is the locked folder of a run to resume."""
     from tandem.api.runtimes import start_machinery
     from tandem.envs.source import EnvSource
+    from tandem.learn.devices import claim_devices
     from tandem.run.checkpoints import Checkpoints
     from tandem.run.trainer import Trainer
 
+    claim_devices(recipe.settings.devices)
     source = EnvSource(env, recipe.settings.env_kwargs)
     stack.callback(source.release)
     recipe = _fit_to(recipe, source)

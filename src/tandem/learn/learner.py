@@ -26,6 +26,7 @@ from tandem.learn.algorithm import (
     Stage,
     run_if,
 )
+from tandem.learn.devices import spread_rows
 from tandem.learn.optimizers import optimizer_of
 from tandem.learn.parameters import Blueprint
 from tandem.ops.keys import offset_key
@@ -119,6 +120,7 @@ class Learner:
         return Context(settings, key, training, steps / horizon, steps, scales["reward"], scales["teams"])
 
     def update(self, state: LearnerState, batch: Batch) -> tuple[LearnerState, Outcome]:
+        batch = spread_rows(batch, self.settings.devices)
         prepared = self.prepare(state, batch)
         outcomes = []
         for index, stage in enumerate(self.plan):
@@ -232,7 +234,8 @@ class Learner:
             number, chosen = inputs
             rows, own = batch, prepared
             if chosen is not None:
-                rows, own = take_units((batch, prepared), chosen, units_of(batch))
+                taken = take_units((batch, prepared), chosen, units_of(batch))
+                rows, own = spread_rows(taken, self.settings.devices)
             gradients, outcome = self.compute_gradients(state, rows, own, stage.losses, earlier + number)
             return self.apply_gradients(state, gradients), outcome
 

@@ -1,65 +1,27 @@
-"""Recurrent cells, and how they run over a batch's sequences."""
+"""How a model with memory runs over a batch's sequences."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 
-from tandem.nets.layers import Linear, split
-from tandem.types import Array, History, Key, TimeStep, Tree, select
-
-
-class Cell(eqx.Module):
-    """A GRU (Cho et al. 2014) or an LSTM (Hochreiter and Schmidhuber 1997), with one array as memory.
-
-    `gates` does not depend on the memory, so it runs on a whole sequence at once.
-    """
-
-    read: Linear
-    recur: Linear
-    kind: str = eqx.field(static=True)
-    size: int = eqx.field(static=True)
-
-    def __init__(self, kind: str, inputs: int, size: int, key: Key) -> None:
-        gates = {"gru": 3, "lstm": 4}[kind]
-        read_key, recur_key = split(key)
-        self.read, self.recur = Linear(inputs, gates * size, read_key), Linear(size, gates * size, recur_key)
-        self.kind, self.size = kind, size
-
-    @property
-    def memory_size(self) -> int:
-        return self.size if self.kind == "gru" else 2 * self.size
-
-    def gates(self, inputs: Array) -> list[Array]:
-        """The inputs' part of each gate. Cut apart inside a scan, they would take twice as long on a CPU."""
-        return jnp.split(self.read(inputs), len(self.read.bias) // self.size, -1)
-
-    def __call__(self, gates: list[Array], memory: Array) -> tuple[Array, Array]:
-        """The output and the next memory. Both cells start out inclined to remember."""
-        if self.kind == "gru":
-            reset, keep, fresh = gates
-            old_reset, old_keep, old = jnp.split(self.recur(memory), 3, -1)
-            keep = jax.nn.sigmoid(keep + old_keep + 1)
-            output = keep * memory + (1 - keep) * jnp.tanh(fresh + jax.nn.sigmoid(reset + old_reset) * old)
-            return output, output
-        output, cell = jnp.split(memory, 2, -1)
-        write, keep, fresh, show = map(jnp.add, gates, jnp.split(self.recur(output), 4, -1))
-        cell = jax.nn.sigmoid(keep + 1) * cell + jax.nn.sigmoid(write) * jnp.tanh(fresh)
-        output = jax.nn.sigmoid(show) * jnp.tanh(cell)
-        return output, jnp.concatenate([output, cell], -1)
+from tandem.types import Array, History, TimeStep, Tree, select
 
 
 def unroll(
-    history: History, read: Callable[[TimeStep], Tree], recur: Callable[[Tree, Tree], tuple[Tree, Tree]]
+    history: History,
+    read: Callable[[TimeStep], Tree],
+    recur: Callable[[Tree, Tree], tuple[Tree, Tree]],
+    scan: Callable[[Tree, Array, Tree], Tree] | None = None,
 ) -> tuple[Tree, Tree]:
     """A model's outputs at a batch's steps and at its next steps, each with the batch's rows.
 
     `read(steps)` does what needs no memory, for all steps at once. `recur(read, memory)` returns one
     step's output and the next memory. Memory is cleared where `first`, and burn-in gives no gradient
-    (Kapturowski et al. 2019, Recurrent Experience Replay in Distributed RL).
+    (Kapturowski et al. 2019, Recurrent Experience Replay in Distributed RL). `scan(read, first, memory)`
+    may give the outputs along a first axis of time faster than `recur` would.
     """
 
     def advance(memory: Tree, inputs: tuple[Tree, Array]) -> tuple[Tree, Tree]:
@@ -77,7 +39,8 @@ def unroll(
         steps = time_major(history.burn_in)
         memory, _ = jax.lax.scan(warm, memory, (read(steps), steps.first, history.stored.T))
     steps = time_major(history.steps)
-    _, outputs = jax.lax.scan(advance, jax.lax.stop_gradient(memory), (read(steps), steps.first))
+    inputs, memory = (read(steps), steps.first), jax.lax.stop_gradient(memory)
+    outputs = scan(*inputs, memory) if scan else jax.lax.scan(advance, memory, inputs)[1]
 
     windows, length = history.next_index.shape
     outputs = time_major(outputs)

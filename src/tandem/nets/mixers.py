@@ -53,11 +53,10 @@ class MonotonicMixer(eqx.Module):
         def from_state(layers: tuple[Linear, Linear]) -> Array:
             return layers[1](jax.nn.relu(layers[0](state)))
 
-        # Agent by agent, which a CPU does several times faster than a sum over a short middle axis.
+        # Neither sum here is a `jnp.sum`, which on so short an axis takes a CPU several times as long.
         agents = values.shape[1]
         weights = jnp.split(jnp.abs(from_state(self.first_weights)), agents, 1)
         terms = map(jnp.multiply, jnp.split(values, agents, 1), weights)
         hidden = ACTIVATIONS["elu"](sum(terms, self.first_bias(state)))
-        return (
-            jnp.sum(hidden * jnp.abs(from_state(self.second_weights)), 1) + from_state(self.second_bias)[:, 0]
-        )
+        terms = hidden * jnp.abs(from_state(self.second_weights))
+        return terms @ jnp.ones(terms.shape[1]) + from_state(self.second_bias)[:, 0]

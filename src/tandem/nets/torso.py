@@ -9,22 +9,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from tandem.nets.cells import Cell
 from tandem.nets.encoders import Encoder, UserEncoder
 from tandem.nets.layers import LayerNorm, Linear, split
-from tandem.nets.memory import Cell, unroll
+from tandem.nets.memory import unroll
 from tandem.spaces.spec import Spec
 from tandem.types import Array, Batch, Key, TimeStep, Tree, select
 
 
 class Torso(eqx.Module):
-    """Follows the settings `encoder`, `recurrent`, `memory_cell` and `memory_size`.
+    """Follows the settings `encoder`, `recurrent`, `memory_cell`, `memory_size` and `layer_norm`.
 
     A team's torso tells its agents apart by a one-hot vector. With memory it also reads the previous
     action, so an algorithm that uses it sets `reads=torso.reads`.
     """
 
     encoder: Encoder | UserEncoder
-    embedding: tuple[Linear, LayerNorm] | None
+    embedding: tuple[Linear, LayerNorm | None] | None
     cell: Cell | None
     agents: int = eqx.field(static=True)
     discrete_actions: int = eqx.field(static=True)
@@ -39,7 +40,8 @@ class Torso(eqx.Module):
         self.embedding = self.cell = None
         if settings.recurrent:
             width = settings.memory_size
-            self.embedding = Linear(self.size + spec.action_size, width, embedding_key), LayerNorm(width)
+            norm = None if settings.layer_norm == "off" else LayerNorm(width)
+            self.embedding = Linear(self.size + spec.action_size, width, embedding_key), norm
             self.cell = Cell(settings.memory_cell, width, width, cell_key)
             self.size += width
 
@@ -58,14 +60,16 @@ class Torso(eqx.Module):
         """One step's features, [..., size], and the next memory."""
         if self.cell is None:
             return self._encode(step), memory
-        return self._recur(self._read(step), select(~step.first, memory))
+        parts, memory = self._recur(self._read(step), select(~step.first, memory))
+        return jnp.concatenate(parts, -1), memory
 
     def over(self, batch: Batch) -> tuple[Array, Array]:
         """The features of `batch.step` and of `batch.next_step`. Compilation drops an unused one."""
         if self.cell is None:
             return self._encode(batch.step), self._encode(batch.next_step)
         assert batch.history is not None
-        return unroll(batch.history, self._read, self._recur)
+        now, following = unroll(batch.history, self._read, self._recur, self._scan)
+        return jnp.concatenate(now, -1), jnp.concatenate(following, -1)
 
     def _encode(self, step: TimeStep) -> Array:
         features = self.encoder(step.observation)
@@ -85,11 +89,16 @@ class Torso(eqx.Module):
         else:
             action = jnp.clip(step.action, -1, 1)
         linear, norm = self.embedding
-        return features, self.cell.gates(jax.nn.relu(norm(linear(features, select(~step.first, action)))))
+        embedded = linear(features, select(~step.first, action))
+        return features, self.cell.gates(jax.nn.relu(embedded if norm is None else norm(embedded)))
 
-    def _recur(self, read: tuple[Array, list[Array]], memory: Array) -> tuple[Array, Array]:
+    def _recur(self, read: tuple[Array, list[Array]], memory: Array) -> tuple[list[Array], Array]:
         assert self.cell is not None
         features, gates = read
         output, memory = self.cell(gates, memory)
         # The present observation skips the memory, so adding memory never hides it.
-        return jnp.concatenate([features, output], -1), memory
+        return [features, output], memory
+
+    def _scan(self, read: tuple[Array, list[Array]], first: Array, memory: Array) -> list[Array]:
+        assert self.cell is not None
+        return [read[0], self.cell.over(read[1], first, memory)]

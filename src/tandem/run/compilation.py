@@ -12,6 +12,7 @@ import jax
 import platformdirs
 
 from tandem.errors import UsageError
+from tandem.learn.devices import on_every_device
 from tandem.learn.parameters import by_name
 from tandem.settings.common import Settings
 
@@ -33,7 +34,10 @@ def use_compilation_cache() -> None:
 
 
 class Compiled:
-    """`function`, compiled or eager as the settings say. `traces` lists the input types of each trace."""
+    """`function`, compiled or eager as the settings say. `traces` lists the input types of each trace.
+
+    A function that `updates` the learner takes and returns its arrays on all of the run's devices.
+    """
 
     def __init__(
         self,
@@ -41,10 +45,14 @@ class Compiled:
         settings: Settings,
         donate: Sequence[int] = (),
         limited: bool = True,
+        updates: bool = False,
     ) -> None:
         self.traces: list[dict[str, str]] = []
         self._function, self._limit = function, settings.max_retraces if limited else math.inf
-        self._jitted = jax.jit(self._trace, donate_argnums=tuple(donate)) if settings.jit else None
+        placed: dict[str, Any] = {}
+        if updates and settings.devices > 1:
+            placed = dict.fromkeys(("in_shardings", "out_shardings"), on_every_device(settings.devices))
+        self._jitted = jax.jit(self._trace, donate_argnums=tuple(donate), **placed) if settings.jit else None
 
     def __call__(self, *args: Any) -> Any:
         if self._jitted is not None:

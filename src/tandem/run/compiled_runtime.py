@@ -150,7 +150,7 @@ class CompiledRuntime(Runtime):
 
     def _compile(self, env: CompiledEnv) -> None:
         self._program = Program(env, self.cycle.actor.interface)
-        self.run_cycles = Compiled(self._cycles, self.settings, donate=[0, 1])
+        self.run_cycles = Compiled(self._cycles, self.settings, donate=[0, 1], updates=True)
 
     def _cycles(self, state: TrainState, collection: Collection, most: Array, steps_wanted: Array) -> Tree:
         """From one to `most` cycles, until the steps are taken or something is wrong.

@@ -116,6 +116,8 @@ class Runtime:
                 "or check the rewards' size."
             )
         self.weights = report.weights
+        if self.settings.devices > 1:  # acting needs only one
+            self.weights = jax.device_put(jax.device_get(self.weights))
         return totals
 
 
@@ -132,7 +134,7 @@ class CollectingRuntime(Runtime):
         super().__init__(cycle, start)
         self.collector = collector
         self.pending: Rollout | None = None
-        self._run = Compiled(cycle.run, self.settings, donate=[0])
+        self._run = Compiled(cycle.run, self.settings, donate=[0], updates=True)
         self._thread = ThreadPoolExecutor(1, "tandem-learner")
 
     def advance(self, until: int) -> Advance:

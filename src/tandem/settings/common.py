@@ -104,6 +104,7 @@ class Settings(Schema):
 
     jit: bool = setting(True, "False runs eagerly, for breakpoints.")
     max_retraces: Count = setting(8, "Compilations of one function before it counts as a fault.")
+    devices: Count = setting(1, "Devices that share each batch; on a CPU, cores.")
     workers: Natural = setting(0, "Ray rollout workers.", resumable=True)
     ray_address: str | None = setting(None, "A Ray cluster to join; by default a local one.", resumable=True)
     worker_resources: dict[str, NonNegative] | None = setting(

@@ -1,0 +1,45 @@
+"""Data-parallel updates: every device holds the whole state, and takes a share of each batch's rows.
+
+Only the rows are marked. The compiler splits the work that follows from them and adds up the gradients,
+so no loss knows of it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from tandem.errors import UsageError
+from tandem.types import Tree
+
+
+def claim_devices(count: int) -> None:
+    """Refuse more devices than there are. A CPU can act as several, if asked before JAX first computes."""
+    if count > 1 and jax.config.jax_num_cpu_devices < 0:  # type: ignore[attr-defined]
+        with contextlib.suppress(RuntimeError):
+            jax.config.update("jax_num_cpu_devices", count)
+    if count > jax.local_device_count():
+        raise UsageError(
+            f"devices={count}, but JAX has {jax.local_devices()}. Lower it or, on a CPU, start Python with "
+            f"JAX_NUM_CPU_DEVICES={count} in its environment."
+        )
+
+
+def on_every_device(count: int) -> NamedSharding:
+    return NamedSharding(_mesh(count), PartitionSpec())
+
+
+def spread_rows(tree: Tree, count: int) -> Tree:
+    """`tree`, with the first axis of each array cut among `count` devices."""
+    if count == 1:
+        return tree
+    return jax.lax.with_sharding_constraint(tree, NamedSharding(_mesh(count), PartitionSpec("rows")))
+
+
+@functools.cache
+def _mesh(count: int) -> Mesh:
+    return Mesh(np.array(jax.local_devices()[:count]), ("rows",))
