@@ -17,8 +17,8 @@ from typing import Any
 from common import record
 
 import tandem
-from tandem.run.files import read_arrays
-from tandem.run.folder import RunFolder
+from tandem.run.storage.files import read_arrays
+from tandem.run.storage.folder import RunFolder
 
 SETTINGS = {
     "hidden": (16,),

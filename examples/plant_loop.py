@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -21,6 +22,11 @@ import tandem
 READINGS = spaces.Box(0, 2, (2,))  # the level and its set point, in metres
 VALVE = spaces.Box(0, 100, (1,))  # per cent open
 SHIFT = 50  # decisions between changes of the set point
+SETTINGS = {"hidden": (32, 32), "gamma": 0.9, "learning_starts": 500, "checkpoint_every": 1000}
+
+
+def next_level(level: float, valve: np.ndarray) -> float:
+    return min(max(level + 0.002 * float(valve[0]) - 0.08 * level**0.5, 0.0), 2.0)
 
 
 class Tank:
@@ -35,8 +41,7 @@ class Tank:
             valve = decide(reading)
             if self.level > 1.8:
                 valve = np.zeros(1, np.float32)
-            self.level += 0.002 * float(valve[0]) - 0.08 * self.level**0.5
-            self.level = max(self.level, 0.0)
+            self.level = next_level(self.level, valve)
             distances.append(abs(self.level - wanted))
             after = np.array([self.level, wanted], np.float32)
             report(reading, valve, -distances[-1], after, False, tick == SHIFT - 1)
@@ -50,9 +55,8 @@ def learn(agent: tandem.Agent, stop: Event) -> None:
     agent.update()
 
 
-def main(out: str, steps: int, period: float) -> float:
-    settings = {"hidden": (32, 32), "gamma": 0.9, "learning_starts": 500, "checkpoint_every": 1000}
-    agent = tandem.Agent("sac", READINGS, VALVE, out=out, resume=True, steps=steps, **settings)
+def main(out: str, steps: int, period: float, **changes: Any) -> float:
+    agent = tandem.Agent("sac", READINGS, VALVE, out=out, resume=True, steps=steps, **SETTINGS | changes)
     tank, stop = Tank(seed=agent.steps), Event()
 
     def decide(reading: np.ndarray) -> np.ndarray:

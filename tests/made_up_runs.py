@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from tandem.api.recipe import Recipe
-from tandem.run.files import FORMAT_VERSION, write_json
+from tandem.run.storage.files import FORMAT_VERSION, write_json
 from tandem.settings.storage import to_json
 
 

@@ -9,7 +9,7 @@ _MODULES = {
     "tandem.api.policy": ["Policy", "load"],
     "tandem.api.recipe": ["with_settings"],
     "tandem.api.run": ["Run"],
-    "tandem.api.sweep": ["sweep"],
+    "tandem.api.sweeps.sweep": ["sweep"],
     "tandem.api.train": ["train"],
     "tandem.envs.compiled": ["JaxEnv"],
     "tandem.errors": ["RunError", "UsageError"],

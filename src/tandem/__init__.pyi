@@ -7,7 +7,7 @@ from tandem.api.policy import Policy as Policy
 from tandem.api.policy import load as load
 from tandem.api.recipe import with_settings as with_settings
 from tandem.api.run import Run as Run
-from tandem.api.sweep import sweep as sweep
+from tandem.api.sweeps.sweep import sweep as sweep
 from tandem.api.train import train as train
 from tandem.envs.compiled import JaxEnv as JaxEnv
 from tandem.errors import RunError as RunError

@@ -1,12 +1,15 @@
 import ast
 import importlib
 import json
+import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import gymnasium
 import numpy as np
+import psutil
 import pytest
 from own_algorithms import SMALL
 
@@ -114,3 +117,51 @@ def test_the_arm_reaches_its_targets_without_seeing_the_payload(example, capsys)
     assert "['observation.joints', 'observation.to_target']" in capsys.readouterr().out
     print(f"score: {score:.2f}, against {still:.2f} for standing still")
     assert score > still / 3
+
+
+@pytest.mark.slow
+def test_the_plant_learns_on_crashing_workers_and_its_own_loop_starts_from_that(example, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(EXAMPLES), prepend=os.pathsep)  # as for a script's own folder
+    tank = example("plant_loop").Tank
+    half_open = np.mean([tank(seed).run_shift(lambda reading: [40.0]) for seed in range(10)])
+    simulated, distance = example("flaky_plant").main()
+    assert simulated.metrics[-1]["workers/restarts"] >= 1
+    assert distance < half_open / 2
+
+
+@pytest.mark.slow
+def test_the_heater_that_is_chosen_is_warm_enough_and_cheaper_than_the_warmest(example):
+    room = example("cost_and_comfort")
+    chosen = room.main("room", steps=4000)
+    cost, comfort = chosen.evaluate()["mean_return"]
+    warmest = tandem.Run("room/kl_budgets=0.003_0.3,seed=0").metrics[-1]
+    assert (-comfort / room.HOURS) ** 0.5 < 4.5
+    assert cost > 0.9 * warmest["eval/return/cost"]
+
+
+@pytest.mark.slow
+def test_the_team_study_is_killed_and_rerun_and_ends_in_a_plot(monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    small = "--seeds 2 --steps 6000 --eval-every 2000 --eval-episodes 4 --hidden 16"
+    command, study = ["bash", EXAMPLES / "team_study.sh", *small.split()], Path("runs/study")
+    with subprocess.Popen(command, start_new_session=True) as first:
+        while first.poll() is None and not any(study.glob("qmix/*/checkpoints/*/state.safetensors")):
+            time.sleep(0.01)
+        family = psutil.Process(first.pid).children(recursive=True)
+        first.kill()
+        for process in family:
+            process.kill()
+    assert not (study / "mappo").exists()
+    subprocess.run(command, check=True)
+    runs = [tandem.Run(path) for path in study.glob("*/seed=*")]
+    assert len(runs) == 6 and all(run.steps >= 6000 and "eval/won" in run.metrics[-1] for run in runs)
+    assert (study / "wins.png").stat().st_size > 10_000
+
+
+@pytest.mark.slow
+def test_the_notebook_swings_the_pendulum_up():
+    names = {}
+    for cell in json.loads((EXAMPLES / "from_stable_baselines3.ipynb").read_text())["cells"]:
+        if cell["cell_type"] == "code":
+            exec("".join(cell["source"]), names)
+    assert names["total"] > -400

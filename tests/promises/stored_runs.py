@@ -11,7 +11,7 @@ import numpy as np
 
 import tandem
 from tandem.envs.source import EnvSource
-from tandem.run.files import FORMAT_VERSION
+from tandem.run.storage.files import FORMAT_VERSION
 
 STORED = Path(__file__).parent / "stored"
 _TINY = {"steps": 160, "hidden": (4,), "num_envs": 2, "eval_every": 0, "log_every": 80, "keep_checkpoints": 1}

@@ -189,6 +189,7 @@ ELSEWHERE = {
         "max_restarts",
     ],
     "teams": ["team_reward"],
+    "learner": ["devices"],
 }
 
 

@@ -137,7 +137,7 @@ def test_mistakes_are_named(runs, options, message):
 def test_plotting_and_starting_a_sweep_need_neither_jax_nor_pyplot():
     write_curve("run", [0, 1])
     script = (
-        "import sys, tandem.cli, tandem.api.sweep; tandem.cli.main(['plot', 'run']);"
+        "import sys, tandem.cli, tandem.api.sweeps.sweep; tandem.cli.main(['plot', 'run']);"
         "assert not {'jax', 'matplotlib.pyplot'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

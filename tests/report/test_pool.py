@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from tandem import UsageError
-from tandem.api.pool import Pool, Task, usable_cores
+from tandem.api.sweeps.pool import Pool, Task, usable_cores
 
 
 def outcomes(pool, tasks):
@@ -71,7 +71,7 @@ def test_what_cannot_be_copied_is_refused():
 
 ORPHANING = """
 import os, time
-from tandem.api.pool import Pool, Task
+from tandem.api.sweeps.pool import Pool, Task
 from tandem.run.interrupts import Interrupts
 
 def train(report):

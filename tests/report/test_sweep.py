@@ -12,8 +12,8 @@ from objective_envs import Tug
 from tiny_envs import QUICK, Match
 
 import tandem
-from tandem.api.sweep_plan import seeds_of, spread_preferences, variants_of
-from tandem.api.sweep_tasks import Job
+from tandem.api.sweeps.plan import seeds_of, spread_preferences, variants_of
+from tandem.api.sweeps.tasks import Job
 from tandem.cli import main
 from tandem.cli.sweep import _varied
 

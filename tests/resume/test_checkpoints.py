@@ -13,9 +13,9 @@ import tandem
 from tandem.api.recipe import Recipe
 from tandem.envs.source import EnvSource
 from tandem.run.actor import repeated
-from tandem.run.checkpoints import Checkpoints
 from tandem.run.cycle import Cycle
-from tandem.run.folder import RunFolder
+from tandem.run.storage.checkpoints import Checkpoints
+from tandem.run.storage.folder import RunFolder
 
 SETTINGS = {"hidden": (8,), "buffer_size": 120, "learning_starts": 0, "update_every": 8, "prioritized": True}
 

@@ -13,7 +13,7 @@ import tandem
 from tandem.api.recipe import Recipe
 from tandem.distributed.shares import combine, part_of
 from tandem.envs.source import EnvSource
-from tandem.learn.learner import take_units, units_of
+from tandem.learn.minibatches import take_units, units_of
 from tandem.run.collector import LocalCollector
 from tandem.run.cycle import Cycle
 

@@ -21,7 +21,7 @@ from resumable import REPLAY, TINY, Drift, Faulty, assert_same_run, replay_of, s
 
 import tandem
 from tandem.distributed import cluster
-from tandem.run.folder import RunFolder
+from tandem.run.storage.folder import RunFolder
 
 slow = pytest.mark.slow
 train = functools.partial(tandem.train, "td3", out="run", resume=True, workers=2, **TINY, **REPLAY)

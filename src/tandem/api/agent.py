@@ -24,10 +24,10 @@ from tandem.learn.learner import add_totals
 from tandem.learn.live import live_values, with_changes
 from tandem.learn.parameters import by_name, fill
 from tandem.run.cycle import Cycle, with_conditions
-from tandem.run.driven import DrivenRuntime
+from tandem.run.driving.pilot import Pilot
+from tandem.run.driving.runtime import DrivenRuntime
 from tandem.run.feed import Sample
-from tandem.run.folder import RunFolder
-from tandem.run.pilot import Pilot
+from tandem.run.storage.folder import RunFolder
 from tandem.run.trial import STATISTICS
 from tandem.settings.common import Settings
 from tandem.spaces.description import EnvSpaces
@@ -241,6 +241,8 @@ class Agent:
 def _for_one_stream(recipe: Recipe) -> Recipe:
     given = recipe.settings.given
     unused = [name for name in _NOT_FOR_AGENTS if given.get(name)]
+    if recipe.settings.devices > 1:
+        raise UsageError("An Agent learns on one device: leave 'devices' out, or use `tandem.train`.")
     for name in unused + ["num_envs"] * (given.get("num_envs", 1) != 1):
         raise UsageError(
             f"An Agent has no use for '{name}', since your loop steps the environment: leave it out."

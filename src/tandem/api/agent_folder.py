@@ -12,13 +12,13 @@ from tandem.api import start
 from tandem.api.recipe import Recipe
 from tandem.errors import UsageError
 from tandem.run.actor import Actor, Weights
-from tandem.run.checkpoints import Checkpoint, Checkpoints
 from tandem.run.cycle import TrainState
-from tandem.run.files import write_whole
-from tandem.run.folder import RunFolder
-from tandem.run.logbook import Logbook
-from tandem.run.policy_file import save_policy
+from tandem.run.logs.logbook import Logbook
 from tandem.run.runtime import Advance
+from tandem.run.storage.checkpoints import Checkpoint, Checkpoints
+from tandem.run.storage.files import write_whole
+from tandem.run.storage.folder import RunFolder
+from tandem.run.storage.policy_file import save_policy
 
 _LABEL = "own-loop"
 

@@ -17,9 +17,9 @@ from tandem.replay.streams import blocks, rows_per_column
 from tandem.run.actor import Actor, Weights
 from tandem.run.compilation import Compiled
 from tandem.run.cycle import Cycle, TrainState
-from tandem.run.experience import Experience, require_inside
-from tandem.run.intake import infos_of, naming
-from tandem.run.pilot import follow
+from tandem.run.driving.experience import Experience, require_inside
+from tandem.run.driving.intake import infos_of, naming
+from tandem.run.driving.pilot import follow
 from tandem.spaces.agent import AgentCodec
 from tandem.spaces.batches import rows_of
 from tandem.types import Carry, Rollout, Row, TimeStep, Tree

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from os import PathLike
 from typing import Any
 
@@ -45,25 +45,32 @@ def film(
         return score(actor, weights, source, episodes, seed, video.watch)
 
 
+def own_source(actor: Actor, description: Mapping[str, Any], env: Any = None) -> EnvSource:
+    """Where a stored run is scored: its `eval_env`, or else what it trained on, which `env` may supply."""
+    settings, env = actor.settings, description["env"] if env is None else env
+    if settings.eval_env is not None and not not_stored(settings.eval_env):
+        return EnvSource(settings.eval_env)
+    if env is None or not_stored(settings.env_kwargs):
+        raise UsageError(
+            f"This run's environment was made from Python objects ({description['env_label']}), which a run "
+            "does not store. Name it with --env, e.g. --env plant.py:make_env, or in Python repeat the call "
+            "of `tandem.train` with resume=True and use the result."
+        )
+    return EnvSource(env, settings.env_kwargs)
+
+
 def open_for_evaluation(
     dir: str | PathLike[str], checkpoint: str | int = "final", env: Any = None, algorithm: Any = None
 ) -> tuple[Actor, Weights, EnvSource]:
-    """A saved policy, and the environment that it was trained on unless `env` is another."""
+    """A saved policy, and its own environment unless `env` is another."""
     actor, weights, description = open_policy(dir, checkpoint, algorithm)
-    if env is None and (description["env"] is None or not_stored(actor.settings.env_kwargs)):
-        raise UsageError(
-            f"This run's environment was made from Python objects ({description['env_label']}), which a run "
-            "does not store. Name it with --env, e.g. --env plant.py:make_env."
-        )
     missing = [o.name for o in actor.settings.objectives if isinstance(o, RewardObjective) and not_stored(o)]
     if missing:
         raise UsageError(
             f"The objectives {missing} are your own code, which a run does not store. Pass them again with "
             "--algorithm file.py:config, where config is e.g. tandem.MPO(objectives=[...])."
         )
-    same = env is None or EnvSource(env).name == description["env"]
-    return (
-        actor,
-        weights,
-        EnvSource(description["env"] if env is None else env, actor.settings.env_kwargs if same else None),
-    )
+    if env is None:
+        return actor, weights, own_source(actor, description)
+    same = EnvSource(env).name == description["env"]
+    return actor, weights, EnvSource(env, actor.settings.env_kwargs if same else None)

@@ -17,11 +17,11 @@ from tandem.envs.copies import action_at
 from tandem.errors import RunError, UsageError
 from tandem.run.actor import Actor, Weights
 from tandem.run.compilation import Compiled
-from tandem.run.deployed import Deployed, Inputs, Seat
-from tandem.run.folder import RunFolder
-from tandem.run.intake import Intake, require_rewards, rows_in
-from tandem.run.policy_file import read_policy, weights_from
+from tandem.run.driving.deployed import Deployed, Inputs, Seat
+from tandem.run.driving.intake import Intake, require_rewards, rows_in
 from tandem.run.seeds import Stream, key_for
+from tandem.run.storage.folder import RunFolder
+from tandem.run.storage.policy_file import read_policy, weights_from
 from tandem.settings.common import Settings
 from tandem.spaces.batches import rows_of
 from tandem.spaces.description import ONLY_AGENT, EnvSpaces

@@ -77,7 +77,7 @@ class Recipe:
             family = next(
                 kind for kind, _ in names.ALGORITHMS.values() if kind.__name__ == description["family"]
             )
-            return cls(name, family(**values))
+            return cls(name, family.restored(values))
         given = cls.of(algorithm)
         if given.family != description["family"]:
             raise UsageError(
@@ -86,7 +86,7 @@ class Recipe:
         code = {
             key: value for key, value in given.settings.given.items() if storage.not_stored(values.get(key))
         }
-        return cls(name, type(given.settings)(**(values | code)), given.user_build)
+        return cls(name, type(given.settings).restored(values | code), given.user_build)
 
     @property
     def family(self) -> str | None:

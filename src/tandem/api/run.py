@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from tandem.api.recipe import Recipe
 from tandem.errors import UsageError
-from tandem.run.folder import RunFolder
-from tandem.settings.storage import not_stored
+from tandem.run.storage.folder import RunFolder
 
 if TYPE_CHECKING:
     from tandem.api.policy import Policy
@@ -52,10 +51,10 @@ class Run:
 
     def evaluate(self, episodes: int = 10, seed: int = 0) -> dict[str, Any]:
         """Play fresh episodes with the deterministic policy. `tandem eval --json` prints the same result."""
-        from tandem.api.evaluate import score
+        from tandem.api.evaluate import own_source, score
 
         actor, weights = self._latest()
-        self._eval_source = self._eval_source or self._find_environment(actor)
+        self._eval_source = self._eval_source or own_source(actor, self._about, self._env)
         if self._trainer and self._eval_source.is_instance and actor.settings.eval_env is None:
             raise UsageError(
                 "The environment instance is in the middle of training: give 'eval_env' to evaluate now."
@@ -86,7 +85,7 @@ class Run:
         if self._trainer is not None:
             return self._trainer.actor, self._trainer.runtime.weights
         if self._parts is None:
-            from tandem.run.policy_file import read_policy, weights_from
+            from tandem.run.storage.policy_file import read_policy, weights_from
             from tandem.spaces.description import EnvSpaces
 
             arrays, description = read_policy(self._folder, "final")
@@ -96,19 +95,6 @@ class Run:
             actor = recipe.assemble(EnvSpaces.from_json(description["spaces"]), to_train=False)
             self._parts = actor, weights_from(actor, arrays)
         return self._parts
-
-    def _find_environment(self, actor: Actor) -> EnvSource:
-        from tandem.envs.source import EnvSource
-
-        env, kwargs = self._about["env"] if self._env is None else self._env, actor.settings.env_kwargs
-        if actor.settings.eval_env is not None and not not_stored(actor.settings.eval_env):
-            env, kwargs = actor.settings.eval_env, None
-        if env is None or not_stored(kwargs):
-            raise UsageError(
-                f"This run's environment was made from Python objects ({self._about['env_label']}), which a "
-                "run does not store. Repeat its call of `tandem.train` with resume=True, and use the result."
-            )
-        return EnvSource(env, kwargs)
 
     def _running(self, method: str) -> Trainer:
         if self._trainer is None:

@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, Any
 from tandem.api.recipe import Recipe
 from tandem.envs import user_code
 from tandem.errors import UsageError
-from tandem.run.files import FORMAT_VERSION, write_json
-from tandem.run.folder import RunFolder
+from tandem.run.storage.files import FORMAT_VERSION, write_json
+from tandem.run.storage.folder import RunFolder
 from tandem.settings import storage
 
 if TYPE_CHECKING:
@@ -74,7 +74,9 @@ def settle_recipe(recipe: Recipe, folder: RunFolder | None, resume: bool) -> Rec
             f"This run's {', '.join(map(repr, missing))} held your own Python objects, which a run does not "
             "store. To resume, pass them again: repeat the first call, with resume=True."
         )
-    return dataclasses.replace(recipe, name=about["algorithm"], settings=type(recipe.settings)(**merged))
+    return dataclasses.replace(
+        recipe, name=about["algorithm"], settings=type(recipe.settings).restored(merged)
+    )
 
 
 def require_same_env(folder: RunFolder, env: Any) -> None:

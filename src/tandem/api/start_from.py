@@ -15,11 +15,11 @@ from tandem.errors import UsageError
 from tandem.learn.learner import Conditions, Parameters
 from tandem.learn.parameters import by_name, fill
 from tandem.run.actor import Actor
-from tandem.run.checkpoints import under
-from tandem.run.files import read_arrays
-from tandem.run.folder import RunFolder
-from tandem.run.intake import naming
-from tandem.run.policy_file import read_policy
+from tandem.run.driving.intake import naming
+from tandem.run.storage.checkpoints import under
+from tandem.run.storage.files import read_arrays
+from tandem.run.storage.folder import RunFolder
+from tandem.run.storage.policy_file import read_policy
 from tandem.types import Tree
 
 logger = logging.getLogger("tandem")

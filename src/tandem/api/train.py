@@ -11,8 +11,8 @@ from tandem.api import start
 from tandem.api.recipe import Recipe
 from tandem.api.run import Run
 from tandem.errors import UsageError
-from tandem.run.folder import RunFolder
 from tandem.run.interrupts import Interrupts
+from tandem.run.storage.folder import RunFolder
 
 if TYPE_CHECKING:
     from tandem.envs.source import EnvSource
@@ -76,11 +76,9 @@ def _prepare(
     """Build a run's parts, which `stack` closes. `earlier` is the locked folder of a run to resume."""
     from tandem.api.runtimes import start_machinery
     from tandem.envs.source import EnvSource
-    from tandem.learn.devices import claim_devices
-    from tandem.run.checkpoints import Checkpoints
+    from tandem.run.storage.checkpoints import Checkpoints
     from tandem.run.trainer import Trainer
 
-    claim_devices(recipe.settings.devices)
     source = EnvSource(env, recipe.settings.env_kwargs)
     stack.callback(source.release)
     recipe = _fit_to(recipe, source)

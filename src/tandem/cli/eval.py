@@ -13,7 +13,9 @@ from tandem.envs.rendering import draw_offscreen
 def main(arguments: Sequence[str]) -> None:
     parser = Parser("eval", "Score a run's deterministic policy on fresh episodes.")
     parser.add_policy_arguments()
-    parser.add_argument("--env", help="another environment than the one that it was trained on")
+    parser.add_argument(
+        "--env", help="another environment than its own (its eval_env, or else what it trained on)"
+    )
     parser.add_argument("--episodes", type=int, metavar="N", help="how many (default: 10, or 1 with --video)")
     parser.add_argument("--seed", type=int, default=0, metavar="S", help="picks the episodes (default: 0)")
     parser.add_argument("--json", action="store_true", help="print one JSON object, and nothing else")

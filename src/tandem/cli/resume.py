@@ -7,7 +7,7 @@ from tandem.api.train import follow
 from tandem.cli.parsing import Parser, flag_value
 from tandem.cli.train import announce
 from tandem.errors import UsageError
-from tandem.run.folder import RunFolder
+from tandem.run.storage.folder import RunFolder
 from tandem.settings.common import Settings
 
 

@@ -20,14 +20,14 @@ from tandem.learn.algorithm import Gradients
 from tandem.learn.learner import Conditions, LearnerState, Parameters, Totals, add_totals
 from tandem.learn.parameters import by_name
 from tandem.run.actor import Actor
-from tandem.run.checkpoints import Checkpoint
 from tandem.run.collector import Collector
 from tandem.run.compilation import Compiled
 from tandem.run.cycle import Cycle, Report, TrainState, updates_due
 from tandem.run.feed import Feed
-from tandem.run.replay_files import Replay, Rows, addresses
-from tandem.run.replay_layout import restore_store
 from tandem.run.runtime import Advance, CollectingRuntime
+from tandem.run.storage.checkpoints import Checkpoint
+from tandem.run.storage.replay_files import Replay, Rows, addresses
+from tandem.run.storage.replay_layout import restore_store
 from tandem.settings.common import OffPolicy
 from tandem.types import Rollout, Row
 
@@ -106,18 +106,17 @@ class GradientRuntime(CollectingRuntime):
 
     def _update(self, state: LearnerState) -> tuple[LearnerState, Totals]:
         totals: Totals = {}
-        first = 0
         for index, stage in enumerate(self.cycle.learner.plan):
+            first = self.cycle.learner.steps_before(index)
             for step in range(first, first + stage.epochs * stage.minibatches):
                 shared = ray.put(jax.device_get(state._replace(optimizers={})))
                 parts: dict[int, Any] = {}
                 while not parts:
                     self.pool.mend()
-                    parts = self.pool.call_all("gradients", shared, index, step, first)
+                    parts = self.pool.call_all("gradients", shared, index, step)
                 gradients, reported = combine(list(parts.values()))
                 state, more = self._apply[index](state, gradients, np.int32(step))
                 totals = add_totals(totals, reported, jax.device_get(more))
-            first = step + 1
         return self._finish(state), totals
 
     def _step(

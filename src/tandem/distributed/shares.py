@@ -12,14 +12,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tandem.errors import UsageError
-from tandem.learn.algorithm import Gradients, Stage
-from tandem.learn.learner import Learner, LearnerState, Totals, take_units, units_of
+from tandem.learn.algorithm import Gradients
+from tandem.learn.learner import Learner, LearnerState, Totals
+from tandem.learn.minibatches import take_units, units_of
 from tandem.run.actor import Actor
 from tandem.run.compilation import Compiled
 from tandem.run.cycle import Cycle, TrainState, blank_row
 from tandem.run.feed import ReplayFeed, Sample, Store
-from tandem.run.replay_files import LocalReplay, Rows
+from tandem.run.storage.replay_files import LocalReplay, Rows
 from tandem.settings.common import OffPolicy
 from tandem.types import Array, Batch, Tree
 
@@ -77,7 +77,8 @@ class Share:
         self._add, self._prepare = Compiled(feed.add, settings, donate=[0]), Compiled(self._draw, settings)
         self._reprioritize = Compiled(feed.reprioritize, settings, donate=[0])
         self._stages = [
-            Compiled(functools.partial(self._differentiate, stage), settings) for stage in actor.learner.plan
+            Compiled(functools.partial(self._differentiate, stage), settings)
+            for stage in range(len(actor.learner.plan))
         ]
         self._drawn: tuple[int, Sample, Batch, Tree] | None = None  # kept for the later steps of an update
         self._prioritized = False
@@ -87,14 +88,14 @@ class Share:
             self._store, jax.tree.unflatten(jax.tree.structure(self._store.ring.rows), rows), written
         )
 
-    def gradients(self, state: LearnerState, stage: int, step: int, first_step: int) -> Part:
-        """`step` counts within the update, and `first_step` is where this stage began."""
+    def gradients(self, state: LearnerState, stage: int, step: int) -> Part:
+        """`step` counts within the update."""
         state = jax.device_put(state)
         if self._drawn is None or self._drawn[0] != int(state.updates):
             sample, batch, prepared = self._prepare(state, self._store)
             self._drawn, self._prioritized = (int(state.updates), sample, batch, prepared), False
         _, sample, batch, prepared = self._drawn
-        part, priority = self._stages[stage](state, batch, prepared, np.int32(step), np.int32(first_step))
+        part, priority = self._stages[stage](state, batch, prepared, np.int32(step))
         last = stage == len(self._stages) - 1
         if self._cycle.feed.prioritized and not self._prioritized and (priority is not None or last):
             self._store = self._reprioritize(self._store, sample, priority, state.conditions.live)
@@ -126,18 +127,12 @@ class Share:
         return sample, batch, self._cycle.learner.prepare(state, batch)
 
     def _differentiate(
-        self, stage: Stage, state: LearnerState, batch: Batch, prepared: Tree, step: Array, first_step: Array
+        self, stage: int, state: LearnerState, batch: Batch, prepared: Tree, step: Array
     ) -> tuple[Part, Array | None]:
-        state, learner, units = self._own(state), self._cycle.learner, units_of(batch)
-        if stage.minibatches == 1:
-            return part_of(learner, state, batch, prepared, stage.losses, step)
-        if units % stage.minibatches:
-            raise UsageError(
-                f"A gradient worker's {units} rows or sequences cannot be cut into {stage.minibatches} equal "
-                "minibatches. Choose a 'batch_size' that both numbers divide."
-            )
-        piece = (step - first_step) % stage.minibatches
-        order = jax.random.permutation(learner.update_context(state, 2**30 + step - piece).key, units)
-        chosen = order.reshape(stage.minibatches, -1)[piece]
-        batch, prepared = take_units((batch, prepared), chosen, units)
-        return part_of(learner, state, batch, prepared, stage.losses, step)[0], None
+        state, learner = self._own(state), self._cycle.learner
+        losses = learner.plan[stage].losses
+        if learner.plan[stage].minibatches == 1:
+            return part_of(learner, state, batch, prepared, losses, step)
+        chosen = learner.minibatches(state, batch, stage)[step - learner.steps_before(stage)]
+        batch, prepared = take_units((batch, prepared), chosen, units_of(batch))
+        return part_of(learner, state, batch, prepared, losses, step)[0], None

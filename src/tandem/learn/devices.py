@@ -6,7 +6,6 @@ so no loss knows of it.
 
 from __future__ import annotations
 
-import contextlib
 import functools
 
 import jax
@@ -15,18 +14,6 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from tandem.errors import UsageError
 from tandem.types import Tree
-
-
-def claim_devices(count: int) -> None:
-    """Refuse more devices than there are. A CPU can act as several, if asked before JAX first computes."""
-    if count > 1 and jax.config.jax_num_cpu_devices < 0:  # type: ignore[attr-defined]
-        with contextlib.suppress(RuntimeError):
-            jax.config.update("jax_num_cpu_devices", count)
-    if count > jax.local_device_count():
-        raise UsageError(
-            f"devices={count}, but JAX has {jax.local_devices()}. Lower it or, on a CPU, start Python with "
-            f"JAX_NUM_CPU_DEVICES={count} in its environment."
-        )
 
 
 def on_every_device(count: int) -> NamedSharding:
@@ -42,4 +29,6 @@ def spread_rows(tree: Tree, count: int) -> Tree:
 
 @functools.cache
 def _mesh(count: int) -> Mesh:
+    if count > jax.local_device_count():
+        raise UsageError(f"devices={count}, but JAX has only {jax.local_devices()}: lower it.")
     return Mesh(np.array(jax.local_devices()[:count]), ("rows",))

@@ -27,6 +27,7 @@ from tandem.learn.algorithm import (
     run_if,
 )
 from tandem.learn.devices import spread_rows
+from tandem.learn.minibatches import shuffled, take_units, units_of
 from tandem.learn.optimizers import optimizer_of
 from tandem.learn.parameters import Blueprint
 from tandem.ops.keys import offset_key
@@ -192,6 +193,13 @@ class Learner:
             self.context(state.conditions, key), targets=self.models(state.targets), due=due
         )
 
+    def steps_before(self, stage: int) -> int:
+        return sum(other.epochs * other.minibatches for other in self.plan[:stage])
+
+    def minibatches(self, state: LearnerState, batch: Batch, stage: int) -> Array:
+        """Which units each step of a stage sees: [epochs × minibatches, units / minibatches]."""
+        return shuffled(self.update_context(state, 2**30 + stage).key, units_of(batch), self.plan[stage])
+
     def _differentiate(
         self, name: str, state: LearnerState, batch: Batch, context: Context
     ) -> tuple[Gradients, Totals, Array | None]:
@@ -228,7 +236,7 @@ class Learner:
     def _run_stage(
         self, state: LearnerState, batch: Batch, prepared: Tree, stage: Stage, index: int
     ) -> tuple[LearnerState, Outcome]:
-        earlier = sum(other.epochs * other.minibatches for other in self.plan[:index])
+        earlier = self.steps_before(index)
 
         def step(state: LearnerState, inputs: tuple[Any, Array | None]) -> tuple[LearnerState, Outcome]:
             number, chosen = inputs
@@ -242,9 +250,7 @@ class Learner:
         count = stage.epochs * stage.minibatches
         if count == 1:
             return step(state, (0, None))
-        chosen = None
-        if stage.minibatches > 1:
-            chosen = _shuffled(self.update_context(state, 2**30 + index).key, units_of(batch), stage)
+        chosen = self.minibatches(state, batch, index) if stage.minibatches > 1 else None
         state, outcomes = jax.lax.scan(step, state, (jnp.arange(count), chosen))
         whole = outcomes.priority is not None and chosen is None
         totals = {name: values.sum(0) for name, values in outcomes.totals.items()}
@@ -271,32 +277,6 @@ class Learner:
         for name in self.settings.groups or ():
             if algorithm.groups[name].optimizer is not None:
                 raise UsageError(f"The group '{name}' has an optimiser of its own: leave it out of 'groups'.")
-
-
-def units_of(batch: Batch) -> int:
-    """How many pieces a batch can be cut into: its sequences, or else its rows."""
-    return len(batch.weight if batch.history is None else batch.history.next_index)
-
-
-def take_units(tree: Tree, chosen: Array, units: int) -> Tree:
-    """The `chosen` sequences or rows of a batch, and of what was prepared from it."""
-
-    def take(leaf: Array) -> Array:
-        each = len(leaf) // units
-        return leaf.reshape(units, each, *leaf.shape[1:])[chosen].reshape(len(chosen) * each, *leaf.shape[1:])
-
-    return jax.tree.map(take, tree)
-
-
-def _shuffled(key: Key, units: int, stage: Stage) -> Array:
-    """Which units each step sees: [epochs × minibatches, units / minibatches]."""
-    if units % stage.minibatches:
-        raise UsageError(
-            f"A batch of {units} rows (or, with memory, sequences: one for each copy of the environment) "
-            f"cannot be cut into {stage.minibatches} equal minibatches. Choose a number that divides it."
-        )
-    orders = jax.vmap(lambda key: jax.random.permutation(key, units))(jax.random.split(key, stage.epochs))
-    return orders.reshape(stage.epochs * stage.minibatches, -1)
 
 
 def _is_due(updates: Array, every: int) -> Any:

@@ -58,5 +58,5 @@ class MonotonicMixer(eqx.Module):
         weights = jnp.split(jnp.abs(from_state(self.first_weights)), agents, 1)
         terms = map(jnp.multiply, jnp.split(values, agents, 1), weights)
         hidden = ACTIVATIONS["elu"](sum(terms, self.first_bias(state)))
-        terms = hidden * jnp.abs(from_state(self.second_weights))
-        return terms @ jnp.ones(terms.shape[1]) + from_state(self.second_bias)[:, 0]
+        weighted = hidden * jnp.abs(from_state(self.second_weights))
+        return weighted @ jnp.ones(weighted.shape[1]) + from_state(self.second_bias)[:, 0]

@@ -15,7 +15,7 @@ from tandem.errors import UsageError
 from tandem.report.onnx_graph import named_inputs
 from tandem.run.actor import Weights
 from tandem.run.compilation import Compiled
-from tandem.run.deployed import Deployed, Inputs, Seat
+from tandem.run.driving.deployed import Deployed, Inputs, Seat
 from tandem.spaces.moments import Moments
 
 _STEPS, _ROWS = 30, 7

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from tandem.errors import RunError, UsageError, import_extra
 from tandem.run.actor import Weights
-from tandem.run.deployed import Deployed
-from tandem.run.files import write_whole
+from tandem.run.driving.deployed import Deployed
+from tandem.run.storage.files import write_whole
 
 
 def export(deployed: Deployed, weights: Weights, path: Path) -> list[Path]:

@@ -17,7 +17,7 @@ from jax.interpreters.partial_eval import dce_jaxpr
 
 from tandem.errors import UsageError, import_extra
 from tandem.run.actor import Weights
-from tandem.run.deployed import Deployed, Inputs, Seat
+from tandem.run.driving.deployed import Deployed, Inputs, Seat
 from tandem.spaces.actions import ContinuousActions
 from tandem.spaces.description import MASK_KEY
 from tandem.types import Array

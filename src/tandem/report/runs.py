@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tandem.errors import UsageError
-from tandem.run.folder import RunFolder
+from tandem.run.storage.folder import RunFolder
 
 
 class SavedRun:

@@ -16,9 +16,9 @@ from tandem.envs.source import EnvSource
 from tandem.errors import RunError
 from tandem.learn.parameters import by_name
 from tandem.run.actor import Actor, Weights, repeated
-from tandem.run.checkpoints import pack, under, unpack
 from tandem.run.compilation import Compiled
 from tandem.run.seeds import Stream, key_for, seed_for
+from tandem.run.storage.checkpoints import pack, under, unpack
 from tandem.types import Episode, Rollout, Row, TimeStep, Tree
 
 

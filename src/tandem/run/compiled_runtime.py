@@ -131,7 +131,7 @@ class CompiledRuntime(Runtime):
         affordable = int(_SECONDS_A_CALL * cycles / max(time.perf_counter() - started, 1e-6))
         most = 1 if warming and self.steps >= warm_up else min(2 * self._cycles_a_call, _MOST_CYCLES_A_CALL)
         self._cycles_a_call = max(1, min(affordable, most))
-        self.weights = outcome.acted_with
+        self.adopt(outcome.acted_with)
         self._refuse_faults(jax.tree.map(np.asarray, outcome.faults))
         self.accept(outcome.report)
         return Advance({name: np.asarray(rows)[:cycles] for name, rows in totals.items()}, [], {})

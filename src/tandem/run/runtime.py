@@ -13,12 +13,12 @@ from tandem.envs.calls import Call
 from tandem.errors import RunError
 from tandem.learn.learner import Conditions, Parameters
 from tandem.run.actor import Weights
-from tandem.run.checkpoints import Checkpoint, logger, pack, under, unpack
 from tandem.run.collector import Collector, CollectorLost, Snapshot
 from tandem.run.compilation import Compiled
 from tandem.run.cycle import Cycle, Report, TrainState, with_conditions
-from tandem.run.replay_files import LocalReplay, Replay
 from tandem.run.seeds import Stream, key_for
+from tandem.run.storage.checkpoints import Checkpoint, logger, pack, under, unpack
+from tandem.run.storage.replay_files import LocalReplay, Replay
 from tandem.types import Episode, Rollout, Tree
 
 
@@ -115,10 +115,12 @@ class Runtime:
                 f"{faults[0]} by step {self.steps}. Lower 'lr', set 'max_grad_norm', "
                 "or check the rewards' size."
             )
-        self.weights = report.weights
-        if self.settings.devices > 1:  # acting needs only one
-            self.weights = jax.device_put(jax.device_get(self.weights))
+        self.adopt(report.weights)
         return totals
+
+    def adopt(self, weights: Weights) -> None:
+        """Acting needs only one device."""
+        self.weights = jax.device_put(jax.device_get(weights)) if self.settings.devices > 1 else weights
 
 
 class CollectingRuntime(Runtime):

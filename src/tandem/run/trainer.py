@@ -13,18 +13,18 @@ from tandem.envs.calls import Call
 from tandem.errors import RunError, UsageError
 from tandem.learn.live import live_values, with_changes
 from tandem.run.actor import Weights
-from tandem.run.best import Best, score_of
-from tandem.run.checkpoints import Checkpoint, Checkpoints, logger, pack, unpack
 from tandem.run.collector import CollectorLost
 from tandem.run.evaluation import means
-from tandem.run.folder import RunFolder
-from tandem.run.inspection import Inspector
 from tandem.run.interrupts import Interrupts
-from tandem.run.logbook import Logbook
-from tandem.run.policy_file import save_policy
-from tandem.run.progress import ProgressDisplay
+from tandem.run.logs.best import Best, score_of
+from tandem.run.logs.inspection import Inspector
+from tandem.run.logs.logbook import Logbook
+from tandem.run.logs.progress import ProgressDisplay
 from tandem.run.runtime import Runtime
 from tandem.run.seeds import Stream
+from tandem.run.storage.checkpoints import Checkpoint, Checkpoints, logger, pack, unpack
+from tandem.run.storage.folder import RunFolder
+from tandem.run.storage.policy_file import save_policy
 from tandem.types import Episode
 
 # Unless `checkpoint_every` is given, a checkpoint is also due after this long. It changes no result.

@@ -104,7 +104,7 @@ class Settings(Schema):
 
     jit: bool = setting(True, "False runs eagerly, for breakpoints.")
     max_retraces: Count = setting(8, "Compilations of one function before it counts as a fault.")
-    devices: Count = setting(1, "Devices that share each batch; on a CPU, cores.")
+    devices: Count = setting(1, "Accelerators of this machine that share each batch.", resumable=True)
     workers: Natural = setting(0, "Ray rollout workers.", resumable=True)
     ray_address: str | None = setting(None, "A Ray cluster to join; by default a local one.", resumable=True)
     worker_resources: dict[str, NonNegative] | None = setting(
@@ -118,16 +118,8 @@ class Settings(Schema):
         self.refuse_without(self.recurrent, "recurrent=True", "memory_cell", "memory_size")
         if self.encoder is not None and not callable(self.encoder):
             raise UsageError("'encoder' must be a function `fn(spec, key)` that returns a network.")
-
-    def refuse_without(self, enabled: bool, needed: str, *names: str) -> None:
-        """Refuse settings that were changed but would be ignored. Saved settings list every default."""
-        chosen = {name: getattr(self, name) for name in self.fields()}
-        preset = self.preset_values(chosen)
-        for name in () if enabled else names:
-            if chosen[name] != preset.get(name, self.fields()[name].default):
-                raise UsageError(
-                    f"'{name}' has no effect without {needed}: set that too, or leave '{name}' out."
-                )
+        if self.devices > 1 and (not self.jit or getattr(self, "gradient_workers", False)):
+            raise UsageError("Several 'devices' need jit=True and no 'gradient_workers': leave one out.")
 
     def misfit(self, task: Task) -> str | None:
         """Why this algorithm cannot learn the task, as the end of a sentence; None if it can."""

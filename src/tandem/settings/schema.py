@@ -25,6 +25,14 @@ Fraction = Annotated[float, msgspec.Meta(ge=0, le=1)]
 Share = Annotated[float, msgspec.Meta(gt=0, le=1)]
 
 
+class UnusedSetting(UsageError):
+    """A setting was changed that would have no effect."""
+
+    def __init__(self, message: str, name: str = "") -> None:
+        super().__init__(message)
+        self.name = name
+
+
 def setting(
     default: T, help: str, *, live: bool = False, per_objective: bool = False, resumable: bool = False
 ) -> T:
@@ -58,12 +66,30 @@ class Schema:
         self.validate()
 
     @classmethod
+    def restored(cls, stored: Mapping[str, Any]) -> Self:
+        """From saved settings, which list even the unused ones, with the defaults of their day."""
+        try:
+            return cls(**stored)
+        except UnusedSetting as unused:
+            return cls.restored({name: value for name, value in stored.items() if name != unused.name})
+
+    @classmethod
     def preset_values(cls, chosen: Mapping[str, Any]) -> dict[str, Any]:
         """Defaults that depend on the preset or the components in `chosen`."""
         return {}
 
     def validate(self) -> None:
         """Refuse combinations that make no sense. Overrides call `super().validate()`."""
+
+    def refuse_without(self, enabled: bool, needed: str, *names: str) -> None:
+        """Refuse settings that were changed but would be ignored."""
+        chosen = {name: getattr(self, name) for name in self.fields()}
+        preset = self.preset_values(chosen)
+        for name in () if enabled else names:
+            if name in self.given and chosen[name] != preset.get(name, self.fields()[name].default):
+                raise UnusedSetting(
+                    f"'{name}' has no effect without {needed}: set that too, or leave '{name}' out.", name
+                )
 
     @classmethod
     def fields(cls) -> dict[str, dataclasses.Field[Any]]:

@@ -13,10 +13,10 @@ import numpy as np
 from tandem.envs.copies import stack
 from tandem.errors import RunError
 from tandem.run.actor import Actor, ActorState, Weights
-from tandem.run.checkpoints import pack, unpack
 from tandem.run.compilation import Compiled
-from tandem.run.experience import Experience
+from tandem.run.driving.experience import Experience
 from tandem.run.seeds import Stream, key_for
+from tandem.run.storage.checkpoints import pack, unpack
 from tandem.types import Carry, Key, Row, TimeStep, Tree
 
 logger = logging.getLogger("tandem")

@@ -16,7 +16,7 @@ import numpy as np
 
 from tandem.learn.parameters import by_name
 from tandem.run.feed import Store
-from tandem.run.files import read_arrays, write_arrays
+from tandem.run.storage.files import read_arrays, write_arrays
 from tandem.types import Tree
 
 Rows = dict[str, np.ndarray]  # each field of `Row` by name, with one leading axis

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from tandem.run.events import EventLog
-from tandem.run.files import append, write_whole
-from tandem.run.folder import RunFolder
+from tandem.run.logs.events import EventLog
 from tandem.run.runtime import Advance
+from tandem.run.storage.files import append, write_whole
+from tandem.run.storage.folder import RunFolder
 
 
 class Logbook:

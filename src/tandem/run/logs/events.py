@@ -17,7 +17,7 @@ from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import masked_crc32c
 from tensorboardX.summary import histogram
 
-from tandem.run.files import append, unwritable
+from tandem.run.storage.files import append, unwritable
 
 _PATTERN = "events.out.tfevents.*.tandem*"
 

@@ -12,7 +12,7 @@ from tandem.learn.parameters import by_name, fill
 from tandem.replay.priorities import Priorities
 from tandem.replay.ring import Ring
 from tandem.run.feed import Store
-from tandem.run.replay_files import Rows, addresses
+from tandem.run.storage.replay_files import Rows, addresses
 
 
 class SavedRing(NamedTuple):

@@ -9,7 +9,7 @@ from typing import Any
 
 from tandem.api.recipe import Recipe
 from tandem.api.start import require_same_env, settle_recipe
-from tandem.run.folder import RunFolder
+from tandem.run.storage.folder import RunFolder
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from tandem.api.sweep_tasks import Job
+from tandem.api.sweeps.tasks import Job
 from tandem.errors import UsageError
 from tandem.settings.common import Settings
 from tandem.settings.storage import to_json

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple, Self
 
 import psutil
 
-from tandem.api import pool_worker
+from tandem.api.sweeps import pool_worker
 from tandem.distributed.shipping import Parcel
 
 

@@ -13,11 +13,11 @@ from tandem.envs.copies import stack
 from tandem.learn.algorithm import Gradients
 from tandem.learn.learner import Conditions, LearnerState, Parameters, Totals
 from tandem.replay.streams import blocks
-from tandem.run.checkpoints import pack, unpack
 from tandem.run.compilation import Compiled
 from tandem.run.cycle import Cycle, Report, TrainState, updates_due, with_conditions
 from tandem.run.feed import Sample, Store
 from tandem.run.runtime import Runtime
+from tandem.run.storage.checkpoints import pack, unpack
 from tandem.settings.common import OnPolicy
 from tandem.types import Array, Batch, Rollout, Row, Tree
 

@@ -10,8 +10,8 @@ import jax
 from tandem.errors import UsageError
 from tandem.learn.parameters import by_name, fill
 from tandem.run.actor import Actor, Weights
-from tandem.run.files import read_arrays, write_arrays
-from tandem.run.folder import RunFolder
+from tandem.run.storage.files import read_arrays, write_arrays
+from tandem.run.storage.folder import RunFolder
 from tandem.settings.storage import to_json
 
 

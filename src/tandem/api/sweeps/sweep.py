@@ -10,17 +10,17 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from tandem.api.pool import Pool, Task, core_allowance
 from tandem.api.recipe import Recipe
 from tandem.api.run import Run
-from tandem.api.sweep_plan import seeds_of, spread_preferences, variants_of
-from tandem.api.sweep_tasks import Job
+from tandem.api.sweeps.plan import seeds_of, spread_preferences, variants_of
+from tandem.api.sweeps.pool import Pool, Task, core_allowance
+from tandem.api.sweeps.tasks import Job
 from tandem.errors import RunError, UsageError, import_extra
 from tandem.report.pareto import Front, reference_point
 from tandem.report.runs import read_runs
-from tandem.run.folder import RunFolder
 from tandem.run.interrupts import Interrupts
-from tandem.run.progress import ProgressDisplay
+from tandem.run.logs.progress import ProgressDisplay
+from tandem.run.storage.folder import RunFolder
 from tandem.settings.actor_critic import MPO
 from tandem.settings.objectives import QValueObjective
 

@@ -9,7 +9,7 @@ from gymnasium import Space, spaces
 
 from tandem.envs.gymnasium_env import EpisodeRecorder
 from tandem.errors import UsageError
-from tandem.run.intake import require_numbers
+from tandem.run.driving.intake import require_numbers
 from tandem.spaces.actions import Actions
 from tandem.spaces.description import MASK_KEY
 from tandem.spaces.spec import Interface

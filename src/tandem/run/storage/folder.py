@@ -13,7 +13,7 @@ from typing import Any
 import filelock
 
 from tandem.errors import UsageError
-from tandem.run.files import read_description, read_json, require_known_format
+from tandem.run.storage.files import read_description, read_json, require_known_format
 
 
 class RunFolder:

@@ -13,7 +13,7 @@ from gymnasium import spaces
 from tandem.envs.copies import stack
 from tandem.envs.gymnasium_env import require_legal_action
 from tandem.errors import UsageError, nearest
-from tandem.run.deployed import Deployed, Inputs, Seat
+from tandem.run.driving.deployed import Deployed, Inputs, Seat
 from tandem.spaces.batches import require_equal_lengths, rows_of
 from tandem.spaces.description import MASK_KEY, ONLY_AGENT
 from tandem.spaces.observations import Packed

@@ -20,11 +20,11 @@ from tandem.errors import RunError, UsageError
 from tandem.learn.parameters import by_name, fill
 from tandem.run.actor import Actor, Weights
 from tandem.run.cycle import TrainState
-from tandem.run.files import NewerFormatError, read_arrays, read_description, write_arrays
-from tandem.run.folder import RunFolder
-from tandem.run.policy_file import save_policy
-from tandem.run.replay_files import LocalReplay, Replay, ReplayFiles, Segment
-from tandem.run.replay_layout import SavedRing, restore_store
+from tandem.run.storage.files import NewerFormatError, read_arrays, read_description, write_arrays
+from tandem.run.storage.folder import RunFolder
+from tandem.run.storage.policy_file import save_policy
+from tandem.run.storage.replay_files import LocalReplay, Replay, ReplayFiles, Segment
+from tandem.run.storage.replay_layout import SavedRing, restore_store
 from tandem.types import Tree
 
 logger = logging.getLogger("tandem")

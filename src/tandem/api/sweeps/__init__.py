@@ -1,0 +1,1 @@
+"""`tandem.sweep`: planning runs, and the processes that train them."""

@@ -1,0 +1,1 @@
+"""Acting and learning in a loop that the user drives, behind `Policy`, `Agent` and export."""

@@ -1,0 +1,1 @@
+"""A run's folder and the files in it: checkpoints, replay and policies."""
