@@ -32,12 +32,15 @@ def matrix_product_rate() -> float:
     return 2 * 5120 * 256 * 256 / min(seconds) / 1e9
 
 
-def record(name: str, key: str, figures: dict[str, Any]) -> None:
-    """Print figures, and keep them under `key` in results/<name>.json, in place of any older ones."""
-    path = RESULTS / f"{name}.json"
-    RESULTS.mkdir(exist_ok=True)
-    results = json.loads(path.read_text()) if path.exists() else {}
-    results[key] = figures | {"machine": machine()}
+def recorded(name: str, folder: Path = RESULTS) -> dict[str, Any]:
+    path = folder / f"{name}.json"
+    return json.loads(path.read_text()) if path.exists() else {}
+
+
+def record(name: str, key: str, figures: dict[str, Any], folder: Path = RESULTS) -> None:
+    """Print figures, and keep them under `key` in <folder>/<name>.json, in place of any older ones."""
+    folder.mkdir(parents=True, exist_ok=True)
+    results = recorded(name, folder) | {key: figures | {"machine": machine()}}
     lines = [f" {json.dumps(each)}: {json.dumps(value)}" for each, value in sorted(results.items())]
-    path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    (folder / f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
     print(key, json.dumps(figures), flush=True)

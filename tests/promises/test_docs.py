@@ -15,7 +15,7 @@ from tandem.cli.parsing import TrainingParser
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
-MOST_STEPS = 1500
+MOST_STEPS = 2000
 
 
 def blocks(page, language):

@@ -169,10 +169,10 @@ RUNNING = {
     "eval_env": functools.partial(Counter, reward=3.0),
     "info_keys": ["time"],
     "best_metric": "loss/critic",
-    "log_every": 100,
+    "log_every": 200,
     "histograms": True,
     "progress": True,
-    "checkpoint_every": 100,
+    "checkpoint_every": 350,
     "keep_checkpoints": 1,
 }
 # These show only in a situation of their own, which the tests in the named folder set up.

@@ -1,4 +1,4 @@
-"""Prints a peer's steps a second. `speed.py` runs it in the peers' environment.
+"""Prints the steps a second of Stable-Baselines3 or SBX.
 
 Arguments: the package (sbx or stable_baselines3), the algorithm, the environment, the steps between
 bursts of updates, and the steps to time.

@@ -1,9 +1,4 @@
-"""Prints the steps a second of Acme's MPO on cartpole-swingup. `speed.py` runs it, in a network of its own.
-
-It needs Python 3.9 with: dm-acme==0.4.0 tensorflow==2.8.4 dm-reverb==0.7.0 tensorflow-probability==0.16.0
-dm-sonnet==2.0.0 trfl tensorflow-datasets==4.6.0 jax==0.4.13 jaxlib==0.4.13 gym==0.25.2 dm-control==1.0.14
-mujoco==2.3.7 "protobuf<3.20" "numpy<1.24" "scipy<1.11" "setuptools<70"
-"""
+"""Prints the steps a second of Acme's MPO on cartpole-swingup. It needs a network of its own."""
 
 import fcntl
 import os
