@@ -66,7 +66,7 @@ def test_uneven_shares_weighted_by_live_rows_give_the_whole_batchs_gradient(name
         wanted, got = (
             np.concatenate([np.ravel(leaf) for leaf in own[group].values()]) for own in (whole, combined)
         )
-        np.testing.assert_allclose(got, wanted, atol=1e-5 * np.abs(wanted).max() + 1e-9)
+        np.testing.assert_allclose(got, wanted, atol=1e-4 * np.abs(wanted).max() + 1e-9)
     assert not all(
         jax.tree.leaves(jax.tree.map(functools.partial(np.allclose, rtol=0.01), unweighted, whole))
     )

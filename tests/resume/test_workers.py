@@ -254,7 +254,7 @@ def test_a_signal_leaves_no_process_and_sigterm_to_the_whole_job_leaves_a_checkp
             assert driver.wait(90) == -number
         finally:
             driver.kill()
-    left = psutil.wait_procs(family, timeout=60)[1]
+    left = psutil.wait_procs(family, timeout=30)[1]
     assert family and [each.cmdline() for each in left if each.status() != psutil.STATUS_ZOMBIE] == []
     assert bool(RunFolder("run").checkpoint_steps()) == (number == signal.SIGTERM)
 

@@ -22,6 +22,7 @@ from typing import Any
 
 import psutil
 
+from tandem.distributed import janitor
 from tandem.errors import UsageError, import_extra
 
 JOIN_SECONDS = 30.0  # for a cluster to answer, and again for its nodes to join
@@ -139,22 +140,12 @@ def _local(cpus: int) -> Iterator[None]:
                     _init(address="local", include_dashboard=False, num_cpus=cpus)
             finally:
                 own = set(psutil.Process().children()) - others
-            yield
+            with janitor.ended_with_this_process(own):
+                yield
         finally:
-            family = _with_descendants(own)
+            family = janitor.with_descendants(own)
             ray.shutdown(wait_for_processes=True)
-            for process in family:
-                with contextlib.suppress(psutil.Error):
-                    process.kill()
-            psutil.wait_procs(family, timeout=3)
-
-
-def _with_descendants(processes: set[psutil.Process]) -> list[psutil.Process]:
-    family = list(processes)
-    for process in processes:
-        with contextlib.suppress(psutil.Error):
-            family += process.children(recursive=True)
-    return family
+            janitor.end(family)
 
 
 @contextlib.contextmanager
