@@ -17,14 +17,14 @@ def machine() -> dict[str, Any]:
     return {"processor": model or platform.processor(), "cores": os.cpu_count()}
 
 
-def matrix_product_rate() -> float:
+def matrix_product_rate(tries: int = 6) -> float:
     """GFLOP/s of float32 products at 5120 × 256 × 256: the best of several tries."""
     import jax
     import jax.numpy as jnp
 
     product, left, right = jax.jit(jnp.matmul), jnp.ones((5120, 256)), jnp.ones((256, 256))
     seconds = []
-    for _ in range(6):
+    for _ in range(tries):
         start = time.perf_counter()
         for _ in range(20):
             product(left, right).block_until_ready()

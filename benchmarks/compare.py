@@ -18,14 +18,6 @@ from common import record, recorded
 from peers import race
 
 
-def compare_speeds(names: list[str], turns: int, out: Path) -> None:
-    """In turns, so that a machine's drift falls on all alike."""
-    for turn in range(turns):
-        for name in names:
-            if (key := f"{name}/turn-{turn}") not in recorded("speed", out):
-                record("speed", key, speed.one_turn(speed.WORK[name], seconds=5), out)
-
-
 def race_to_score(task: str, library: str, seeds: int, out: Path) -> None:
     done, name = recorded("time_to_score", out), f"{task}/{library}"
     missing = [seed for seed in range(seeds) if f"{name}/seed-{seed}" not in done]
@@ -55,17 +47,22 @@ def main() -> None:
     parser.add_argument("--tasks", nargs="*", choices=race.TASKS, default=list(race.TASKS))
     libraries = list(time_to_score.ENVIRONMENTS)
     parser.add_argument("--libraries", nargs="+", choices=libraries, default=libraries, help="on the tasks")
-    parser.add_argument("--repeats", type=int, default=3, help="turns of each speed, and seeds of each task")
+    parser.add_argument("--turns", type=int, default=11, help="of each speed")
+    parser.add_argument("--seeds", type=int, default=3, help="of each task")
     parser.add_argument("--out", type=Path, default=Path("runs/compare"), help="empty it to measure again")
-    parser.add_argument("--quick", action="store_true", help="SAC's speed and Pendulum's score, once each")
+    parser.add_argument(
+        "--quick", action="store_true", help="SAC's speed and Pendulum's score, with one seed"
+    )
     if parser.parse_args().quick:
-        parser.set_defaults(speeds=["sac"], tasks=["pendulum"], libraries=["tandem", "rltools"], repeats=1)
+        parser.set_defaults(speeds=["sac"], tasks=["pendulum"], libraries=["tandem", "rltools"], seeds=1)
     options = parser.parse_args()
 
-    compare_speeds(options.speeds, options.repeats, options.out)
+    for name in options.speeds:
+        if name not in recorded("speed", options.out):
+            record("speed", name, speed.measure(speed.WORK[name], options.turns), options.out)
     for task in options.tasks:
         for library in options.libraries:
-            race_to_score(task, library, options.repeats, options.out)
+            race_to_score(task, library, options.seeds, options.out)
 
     races = recorded("time_to_score", options.out)
     text = "\n".join([*speed.table(recorded("speed", options.out)), "", *time_to_score.table(races), ""])

@@ -9,11 +9,12 @@ Where the work on JaxMARL's simple_spread differs from that of its scripts:
   layer of 384 between two of 128, which takes as many multiplications but need not run step by step.
 """
 
-import statistics
+import contextlib
 import tempfile
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 import peers
 from common import matrix_product_rate
 
@@ -23,7 +24,7 @@ STATED_MACHINE = 230  # GFLOP/s of the two-core machine on which the stated rate
 
 
 class Peer(NamedTuple):
-    command: tuple[Any, ...] | None  # for `peers.rate_of`; JaxMARL's scripts are not in its package
+    command: tuple[Any, ...] | None  # for `peers.timed`; JaxMARL's scripts are not in its package
     stated: float | None = None
 
 
@@ -39,9 +40,9 @@ def _on_cheetah(algorithm: str, in_bursts: float | None, sbx: float, sb3: float)
         return Peer(("sb3", "sb3_speed.py", package, algorithm, "HalfCheetah-v5", burst, steps), stated)
 
     others = {
-        "SBX in bursts of 32": peer("sbx", 32, 960, in_bursts),
-        "SBX": peer("sbx", 1, 480, sbx),
-        "Stable-Baselines3": peer("stable_baselines3", 1, 240, sb3),
+        "SBX in bursts of 32": peer("sbx", 32, 160, in_bursts),
+        "SBX": peer("sbx", 1, 96, sbx),
+        "Stable-Baselines3": peer("stable_baselines3", 1, 48, sb3),
     }
     settings = {"preset": "reference", "update_every": 32, "learning_starts": 250}
     return Work(algorithm, "HalfCheetah-v5", settings, others)
@@ -62,13 +63,13 @@ WORK = {
         "sac",
         "gymnax/Pendulum-v1",
         {"preset": "reference", "hidden": (64, 64), "buffer_size": 131_072, "learning_starts": 250},
-        {"rejax": Peer(("rejax", "rejax_speed.py", "SAC", "Pendulum-v1", 4096))},
+        {"rejax": Peer(("rejax", "rejax_speed.py", "SAC", "Pendulum-v1", 512))},
     ),
     "gymnax-ppo": Work(
         "ppo",
         "gymnax/CartPole-v1",
         _PLAIN | {"num_envs": 64, "rollout_length": 64, "epochs": 8, "batch_size": 256, "hidden": (64, 64)},
-        {"rejax": Peer(("rejax", "rejax_speed.py", "PPO", "CartPole-v1", 40 * 4096))},
+        {"rejax": Peer(("rejax", "rejax_speed.py", "PPO", "CartPole-v1", 12 * 4096))},
     ),
     "qmix": Work(
         "qmix",
@@ -90,51 +91,64 @@ WORK = {
 }
 
 
-def steps_a_second(work: Work, seconds: float) -> float:
-    """The rate between the second row of metrics after learning has begun and one `seconds` later."""
-    rows = []
+def measure(work: Work, turns: int) -> dict[str, Any]:
+    """Rates in turns of a second or so, so that a machine's drift falls on all alike.
 
-    def watch(run: tandem.Run, metrics: dict[str, Any]) -> None:
-        if metrics["updates"]:
-            rows.append(metrics)
-            if len(rows) > 2 and metrics["time"] - rows[1]["time"] >= seconds:
-                run.stop()
+    A peer that cannot run gets its stated rate, scaled by this machine's matrix products in each turn.
+    """
+    rates: dict[str, list[float]] = {"Tandem": []}
+    gflops, unavailable, takers, marks = [], {}, {}, []
 
-    compiled = work.env.startswith(("gymnax/", "jaxmarl/"))
-    every = 8000 if compiled and work.algorithm != "sac" else 250
-    quiet = {"steps": 10**8, "log_every": every, "eval_every": 0, "checkpoint_every": 0, "progress": False}
-    with tempfile.TemporaryDirectory() as out:
-        tandem.train(work.algorithm, work.env, out=out, callback=watch, **quiet, **work.settings)
-    return (rows[-1]["step"] - rows[1]["step"]) / (rows[-1]["time"] - rows[1]["time"])
+    def others_turn(run: tandem.Run, metrics: dict[str, Any]) -> None:
+        """A run's own clock stands still during its callback."""
+        if not metrics["updates"] or (marks and metrics["time"] - marks[-1]["time"] < 1):
+            return
+        marks.append(metrics)
+        if len(marks) > 2:
+            rates["Tandem"].append(
+                (metrics["step"] - marks[-2]["step"]) / (metrics["time"] - marks[-2]["time"])
+            )
+            gflops.append(round(matrix_product_rate(tries=2)))
+            for name, take_turn in takers.items():
+                rates.setdefault(name, []).append(take_turn())
+        if len(gflops) == turns:
+            run.stop()
 
-
-def one_turn(work: Work, seconds: float) -> dict[str, Any]:
-    """Tandem and then each peer. One that cannot run gets its stated rate, scaled to this machine."""
-    before, ours = matrix_product_rate(), steps_a_second(work, seconds)
-    gflops = (before + matrix_product_rate()) / 2
-    figures: dict[str, Any] = {"gflops": round(gflops), "tandem": round(ours, 1), "peers": {}}
-    for name, (command, stated) in work.peers.items():
-        try:
-            if command is None:
-                raise peers.Unavailable("its scripts are not in its package")
-            figures["peers"][name] = round(peers.rate_of(*command), 1)
-        except peers.Unavailable as error:
-            figures.setdefault("unavailable", {})[name] = str(error)
-            if stated:
-                figures["peers"][f"{name} (stated and scaled)"] = round(stated * gflops / STATED_MACHINE, 1)
-    return figures
+    with contextlib.ExitStack() as stack:
+        for name, (command, stated) in work.peers.items():
+            try:
+                if command is None:
+                    raise peers.Unavailable("its scripts are not in its package")
+                takers[name] = stack.enter_context(peers.timed(*command))
+            except peers.Unavailable as error:
+                unavailable[name] = str(error)
+                if stated:
+                    takers[f"{name}, stated and scaled"] = lambda own=stated: (
+                        own * gflops[-1] / STATED_MACHINE
+                    )
+        every = 4000 if work.env.startswith(("gymnax/", "jaxmarl/")) and work.algorithm != "sac" else 64
+        quiet = {
+            "steps": 10**8,
+            "log_every": every,
+            "eval_every": 0,
+            "checkpoint_every": 0,
+            "progress": False,
+        }
+        out = stack.enter_context(tempfile.TemporaryDirectory())
+        tandem.train(work.algorithm, work.env, out=out, callback=others_turn, **quiet, **work.settings)
+    rounded = {name: [round(rate, 1) for rate in own] for name, own in rates.items()}
+    return {"rates": rounded, "gflops": gflops, "unavailable": unavailable}
 
 
 def table(results: Mapping[str, Any]) -> Iterator[str]:
-    yield "| Work | Tandem | Peer | Its rate | Ratio in each turn | Median |"
+    yield "| Work | Tandem | Peer | Its rate | Ratio | Quartiles |"
     yield "|---|---|---|---|---|---|"
-    for name in WORK:
-        turns = [turn for key, turn in results.items() if key.startswith(f"{name}/")]
-        for peer in dict.fromkeys(peer for turn in turns for peer in turn["peers"]):
-            pairs = [(turn["tandem"], turn["peers"][peer]) for turn in turns if peer in turn["peers"]]
-            ours, theirs = (f"{statistics.median(rates):,.0f}" for rates in zip(*pairs, strict=True))
-            ratios = [own / other for own, other in pairs]
-            listed = ", ".join(f"{ratio:.2f}" for ratio in ratios)
-            yield f"| {name} | {ours} | {peer} | {theirs} | {listed} | {statistics.median(ratios):.2f}× |"
-        for peer, why in (turns[-1].get("unavailable", {}) if turns else {}).items():
+    for name in filter(results.get, WORK):
+        rates = dict(results[name]["rates"])
+        ours = np.array(rates.pop("Tandem"))
+        for peer, theirs in rates.items():
+            low, middle, high = np.percentile(ours / theirs, [25, 50, 75])
+            cells = f"{np.median(ours):,.0f} | {peer} | {np.median(theirs):,.0f}"
+            yield f"| {name} | {cells} | {middle:.2f}× | {low:.2f} to {high:.2f} |"
+        for peer, why in results[name]["unavailable"].items():
             yield f"| {name} | | {peer} | not run: {why} | | |"

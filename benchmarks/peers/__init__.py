@@ -1,9 +1,12 @@
 """Other libraries, each in an environment of its own. The scripts beside this file run in those."""
 
+import contextlib
 import functools
 import os
+import re
 import subprocess
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 import platformdirs
@@ -18,7 +21,7 @@ _ACME = """
 ENVIRONMENTS = {
     "sb3": ("3.11", "torch==2.13.0 stable-baselines3 sbx-rl gymnasium[mujoco] dm-control"),
     "rltools": ("3.11", "rltools[mkl] gymnasium dm-control"),
-    "rejax": ("3.11", "rejax six"),
+    "rejax": ("3.11", "rejax gymnax==0.0.9 six"),
     "acme": ("3.9", _ACME),
 }
 
@@ -34,7 +37,7 @@ def output_of(command: list[object], variables: Mapping[str, str] | None = None)
     except OSError as error:
         raise Unavailable(str(error)) from None
     if result.returncode:
-        raise Unavailable(" ".join(result.stderr.split())[-300:])
+        raise Unavailable(_last_words(result.stderr))
     return result.stdout
 
 
@@ -51,11 +54,39 @@ def python_of(environment: str) -> Path:
     return folder / "bin" / "python"
 
 
-def rate_of(environment: str, script: str, *arguments: object) -> float:
-    """The number that a script here prints last."""
+@contextlib.contextmanager
+def timed(environment: str, script: str, *arguments: object) -> Iterator[Callable[[], float]]:
+    """Starts a script that calls `turns.serve`. Yields a function that has it take a turn, for its rate."""
     python = python_of(environment)
-    command, variables = [python, Path(__file__).with_name(script), *arguments], {}
+    command, variables = [python, Path(__file__).with_name(script), *arguments], {"MUJOCO_GL": "disable"}
     if environment == "acme":  # its replay server listens on every address, so it gets only loopback
         command = ["unshare", "--map-root-user", "--net", *command]
-        variables = {"LD_LIBRARY_PATH": str(python.resolve().parents[1] / "lib")}
-    return float(output_of(command, variables).split()[-1])
+        variables["LD_LIBRARY_PATH"] = str(python.resolve().parents[1] / "lib")
+    with tempfile.TemporaryFile("w+") as errors:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": errors}
+        try:
+            process = subprocess.Popen(
+                list(map(str, command)), text=True, env=os.environ | variables, **pipes
+            )
+        except OSError as error:
+            raise Unavailable(str(error)) from None
+
+        def answer() -> float:
+            for line in process.stdout:
+                if line.startswith("rate "):
+                    return float(line.split()[1])
+            errors.seek(0)
+            raise Unavailable(_last_words(errors.read()))
+
+        def take_turn() -> float:
+            print(file=process.stdin, flush=True)
+            return answer()
+
+        with process:
+            answer()  # its first turn, which compiles
+            yield take_turn
+
+
+def _last_words(errors: str) -> str:
+    lines = [line for line in errors.splitlines() if re.search("error|×", line, re.IGNORECASE)]
+    return (lines[-1] if lines else errors).strip()[-200:]

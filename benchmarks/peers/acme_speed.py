@@ -1,10 +1,11 @@
-"""Prints the steps a second of Acme's MPO on cartpole-swingup. It needs a network of its own."""
+"""Times Acme's MPO on cartpole-swingup. It needs a network of its own."""
 
 import fcntl
 import os
 import socket
 import struct
-import time
+
+import turns
 
 if [name for _, name in socket.if_nameindex() if not name.startswith(("sit", "tunl", "ip6"))] != ["lo"]:
     raise SystemExit("Run this under `unshare --net`: Acme's replay server listens on every address.")
@@ -32,10 +33,8 @@ def main() -> None:
     # Its defaults are a batch of 256, 20 samples and an update every 8 steps.
     agent = mpo.MPO(spec, policy, critic, utils.batch_concat, logger=loggers.NoOpLogger(), checkpoint=False)
     loop = acme.EnvironmentLoop(env, agent, logger=loggers.NoOpLogger())
-    loop.run(num_episodes=2)  # 1,000 steps each: past the warm-up and any tracing
-    start = time.perf_counter()
-    loop.run(num_episodes=2)
-    print(2000 / (time.perf_counter() - start), flush=True)
+    loop.run(num_episodes=1)  # of 1,000 steps: the warm-up
+    turns.serve(lambda: loop.run(num_episodes=1), 1000)
     os._exit(0)  # its server and data threads can keep the process alive
 
 

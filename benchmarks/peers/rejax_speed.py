@@ -1,10 +1,10 @@
-"""Prints the steps a second of rejax's SAC or PPO on its defaults, given that, an environment and steps."""
+"""Times rejax's SAC or PPO on its defaults, given that, an environment and steps."""
 
 import sys
-import time
 
 import jax
 import rejax
+import turns
 
 algorithm, env, steps = sys.argv[1], sys.argv[2], int(sys.argv[3])
 own = {"SAC": {"fill_buffer": 0}, "PPO": {"agent_kwargs": {"activation": "relu"}}}[algorithm]
@@ -12,6 +12,4 @@ learner = getattr(rejax, algorithm).create(env=env, total_timesteps=steps, eval_
 learner = learner.replace(eval_callback=lambda *_: (), skip_initial_evaluation=True)
 key = jax.random.PRNGKey(0)
 train = jax.jit(lambda key: learner.train(key)[0].actor_ts.params).lower(key).compile()
-start = time.perf_counter()
-jax.block_until_ready(train(key))
-print(steps / (time.perf_counter() - start))
+turns.serve(lambda: jax.block_until_ready(train(key)), steps)

@@ -1,12 +1,13 @@
-"""Prints the steps a second of Stable-Baselines3 or SBX.
+"""Times Stable-Baselines3 or SBX.
 
 Arguments: the package (sbx or stable_baselines3), the algorithm, the environment, the steps between
-bursts of updates, and the steps to time.
+bursts of updates, and the steps in a turn.
 """
 
 import importlib
 import sys
-import time
+
+import turns
 
 package, algorithm, env, burst, steps = sys.argv[1:]
 model = getattr(importlib.import_module(package), algorithm.upper())(
@@ -19,6 +20,4 @@ model = getattr(importlib.import_module(package), algorithm.upper())(
     gradient_steps=int(burst),
 )
 model.learn(256 + 96)  # past the warm-up and any compilation
-start = time.perf_counter()
-model.learn(int(steps), reset_num_timesteps=False)
-print(int(steps) / (time.perf_counter() - start))
+turns.serve(lambda: model.learn(int(steps), reset_num_timesteps=False), int(steps))

@@ -5,10 +5,12 @@ from __future__ import annotations
 import functools
 import inspect
 import math
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 import platformdirs
 
 from tandem.errors import UsageError
@@ -33,6 +35,22 @@ def use_compilation_cache() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
+@functools.cache
+def _options_for_small_products() -> dict[str, Any]:
+    """On x86 with no AVX-512, Eigen shares an update's products among cores about a tenth better than XLA's
+    default library does. Not so a memory's, which are smaller still, and no other processor has been timed.
+    """
+    extensions = " ".join(np.show_config(mode="dicts")["SIMD Extensions"].get("found", ()))
+    if not re.search("AVX2|X86_V3", extensions) or re.search("AVX512|X86_V4", extensions):
+        return {}
+    options = {"xla_cpu_experimental_ynn_fusion_type": ""}
+    try:
+        jax.jit(lambda: 0, compiler_options=options).lower().compile()
+    except jax.errors.JaxRuntimeError:  # this XLA has no such option
+        return {}
+    return options
+
+
 class Compiled:
     """`function`, compiled or eager as the settings say. `traces` lists the input types of each trace.
 
@@ -49,10 +67,12 @@ class Compiled:
     ) -> None:
         self.traces: list[dict[str, str]] = []
         self._function, self._limit = function, settings.max_retraces if limited else math.inf
-        placed: dict[str, Any] = {}
+        options: dict[str, Any] = {"donate_argnums": tuple(donate)}
+        if updates and settings.jit and not settings.recurrent:
+            options["compiler_options"] = _options_for_small_products()
         if updates and settings.devices > 1:
-            placed = dict.fromkeys(("in_shardings", "out_shardings"), on_every_device(settings.devices))
-        self._jitted = jax.jit(self._trace, donate_argnums=tuple(donate), **placed) if settings.jit else None
+            options |= dict.fromkeys(("in_shardings", "out_shardings"), on_every_device(settings.devices))
+        self._jitted = jax.jit(self._trace, **options) if settings.jit else None
 
     def __call__(self, *args: Any) -> Any:
         if self._jitted is not None:
