@@ -179,7 +179,9 @@ def open_policy(
 ) -> tuple[Actor, Weights, dict[str, Any]]:
     """A saved policy's parts, and its description."""
     arrays, description = read_policy(RunFolder(dir), checkpoint)
-    recipe = Recipe.stored(description, description["settings"], algorithm)
+    recipe = algorithm
+    if not isinstance(recipe, Recipe):
+        recipe = Recipe.stored(description, description["settings"], algorithm)
     actor = recipe.assemble(EnvSpaces.from_json(description["spaces"]), to_train=False)
     return actor, weights_from(actor, arrays), description
 

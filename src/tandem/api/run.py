@@ -6,7 +6,6 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tandem.api.recipe import Recipe
 from tandem.errors import UsageError
 from tandem.run.storage.folder import RunFolder
 
@@ -85,15 +84,9 @@ class Run:
         if self._trainer is not None:
             return self._trainer.actor, self._trainer.runtime.weights
         if self._parts is None:
-            from tandem.run.storage.policy_file import read_policy, weights_from
-            from tandem.spaces.description import EnvSpaces
+            from tandem.api.policy import open_policy
 
-            arrays, description = read_policy(self._folder, "final")
-            recipe = self._algorithm
-            if not isinstance(recipe, Recipe):
-                recipe = Recipe.stored(description, description["settings"], recipe)
-            actor = recipe.assemble(EnvSpaces.from_json(description["spaces"]), to_train=False)
-            self._parts = actor, weights_from(actor, arrays)
+            self._parts = open_policy(self.dir, "final", self._algorithm)[:2]
         return self._parts
 
     def _running(self, method: str) -> Trainer:

@@ -104,14 +104,6 @@ class Roster:
             chosen[agent] = own[index, ...] if own.dtype.kind == "f" else own[index]
         return chosen
 
-    def pack_actions(self, actions: ByAgent) -> dict[str, np.ndarray]:
-        """Actions in the environment's units as a step's `action`, with zeros for agents that took none."""
-        packed = {team: blank.copy() for team, blank in self._blank.action.items()}
-        for agent, action in _by_agent(actions, "actions").items():
-            team, index = self._place(agent)
-            packed[team][index] = self.codec.teams[team].actions.from_env(action)
-        return packed
-
     def _joint(
         self,
         previous: TimeStep | None,
