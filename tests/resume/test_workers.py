@@ -21,6 +21,7 @@ from resumable import REPLAY, TINY, Drift, Faulty, assert_same_run, replay_of, s
 
 import tandem
 from tandem.distributed import cluster
+from tandem.distributed.shipping import Parcel
 from tandem.run.storage.folder import RunFolder
 
 slow = pytest.mark.slow
@@ -140,10 +141,18 @@ def test_a_run_outlives_a_node_and_a_cluster_that_is_too_small_is_refused(monkey
 
 @slow
 def test_a_lasting_failure_shows_the_simulators_traceback_and_leaves_a_checkpoint():
-    with pytest.raises(tandem.RunError, match=r"(?s)in explode.*the solver diverged.*max_restarts=1"):
+    with pytest.raises(
+        tandem.RunError, match=r"(?s)in explode.*the solver diverged.*max_restarts=1"
+    ) as error:
         train(functools.partial(Faulty, {0: "explode"}, 30), workers=1, max_restarts=1, eval_every=0)
+    assert "collector.py" not in str(error.value)
     assert RunFolder("run").checkpoint_steps()[-1] >= 80
     assert train(Drift, workers=0).steps >= 600
+
+
+def test_a_function_that_is_sent_to_a_worker_keeps_its_files_name_for_tracebacks():
+    sent = Parcel.of(lambda x: x + 1, registry=False).open()
+    assert sent(1) == 2 and sent.__code__.co_filename == __file__
 
 
 @slow

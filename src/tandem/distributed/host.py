@@ -10,6 +10,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import ray
@@ -87,6 +88,14 @@ class Host:
             return self._watchdog.watch(work, GRACE_SECONDS)()
         except (Exception, SystemExit) as error:
             kind = next((kind for kind in (UsageError, RunError) if isinstance(error, kind)), None)
-            return Failure(traceback.format_exc(), kind and kind(str(error)))
+            return Failure(_from_the_users_code(error), kind and kind(str(error)))
         finally:
             self._watchdog.rest()
+
+
+def _from_the_users_code(error: BaseException) -> str:
+    """The traceback without the frames of ours that lead to the simulator; all of it if the fault is ours."""
+    ours, start = str(Path(__file__).parents[1]) + os.sep, error.__traceback__
+    while start and start.tb_frame.f_code.co_filename.startswith(ours):
+        start = start.tb_next
+    return "".join(traceback.format_exception(type(error), error, start or error.__traceback__))

@@ -70,6 +70,8 @@ class _Pickler(cloudpickle.CloudPickler):
         self.by_value: set[types.ModuleType] = set()
 
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, types.CodeType):
+            return _code_from_file, (value.co_filename, *self.dispatch_table[types.CodeType](value))
         module = sys.modules.get(value.__module__) if isinstance(value, type | types.FunctionType) else None
         if module is not None and module not in self.by_value and not _importable(module.__name__):
             name = getattr(value, "__name__", "")
@@ -85,6 +87,11 @@ class _Pickler(cloudpickle.CloudPickler):
             }
             return _declare_module, (fields, "__init__" in vars(value), *reduced[:2]), *reduced[2:]
         return reduced
+
+
+def _code_from_file(file: str, make: Callable[..., types.CodeType], parts: tuple[Any, ...]) -> types.CodeType:
+    """cloudpickle forgets the file's name, without which a worker's traceback shows none of its lines."""
+    return make(*parts).replace(co_filename=file)
 
 
 def _is_equinox_module(kind: type) -> bool:

@@ -127,7 +127,8 @@ def _to_env(seat: Seat, action: Array) -> Array:
 
 def _pruned(function: Any, *shapes: Any) -> Any:
     """The function without what its results do not depend on, which would have to be converted too."""
-    traced = jax.make_jaxpr(lambda *arrays: function(*arrays))(*shapes)  # a new function: no cached trace
+    with jax.disable_jit():  # jax2onnx 0.17 cannot read a nested call from JAX 0.12
+        traced = jax.make_jaxpr(lambda *arrays: function(*arrays))(*shapes)  # a new function: no cached trace
     needed, _ = dce_jaxpr(traced.jaxpr, [True] * len(traced.out_avals), instantiate=True)
     return lambda *arrays: tuple(jax.core.eval_jaxpr(needed, traced.consts, *arrays))
 
