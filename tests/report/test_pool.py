@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from tandem import UsageError
-from tandem.api.sweeps.pool import Pool, Task, usable_cores
+from tandem.api.sweeps.pool import Pool, Task
 
 
 def outcomes(pool, tasks):
@@ -47,10 +47,7 @@ def test_each_failure_costs_only_its_own_task(tmp_path):
     assert psutil.Process().children() == before
 
 
-@pytest.mark.skipif(
-    len(usable_cores()) < 2 or not hasattr(os, "sched_getaffinity"), reason="needs two cores and affinity"
-)
-def test_tasks_run_at_the_same_time_on_cores_of_their_own(tmp_path):
+def test_tasks_run_at_the_same_time_on_cores_of_their_own(tmp_path, two_cores):
     def meet(report):
         (tmp_path / str(os.getpid())).touch()
         for _ in range(600):
