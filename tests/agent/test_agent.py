@@ -1,7 +1,9 @@
 import copy
 import dataclasses
+import gc
 import json
 import logging
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -275,11 +277,18 @@ def test_ten_thousand_actions_under_a_changing_epsilon_compile_once():
 def test_memory_is_flat_over_a_hundred_thousand_one_step_episodes():
     agent = agent_for(Match(), **SMALL | {"update_every": 256, "updates_per_decision": 0.01})
     drive(agent, Match(), 10_000)
-    before = psutil.Process().memory_info().rss
+
+    def held():
+        gc.collect()
+        return np.array(
+            [sys.getallocatedblocks(), len(jax.live_arrays()), psutil.Process().memory_info().rss]
+        )
+
+    before = held()
     drive(agent, Match(), 90_000)
-    growth = psutil.Process().memory_info().rss - before
-    print(f"growth: {growth / 1e6:.2f} MB")
-    assert growth < 4e6
+    objects, arrays, resident = held() - before
+    # After other tests, the allocator alone moves resident memory by 5 MB either way. The counts are exact.
+    assert objects < 9000 and arrays < 10 and resident < 20e6
 
 
 def test_acting_does_not_wait_for_an_update():
