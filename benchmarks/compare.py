@@ -4,7 +4,7 @@ Each peer is installed with uv in an environment of its own, under your cache fo
 Results are written as they come, and the same command goes on from where it was stopped.
 
     python benchmarks/compare.py --quick    # a few minutes, once the peers are installed
-    python benchmarks/compare.py            # about two hours, half of it SBX's
+    python benchmarks/compare.py            # a few hours
 """
 
 import argparse
