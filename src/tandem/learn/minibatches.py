@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import jax
+import jax.numpy as jnp
 
 from tandem.errors import UsageError
 from tandem.learn.algorithm import Stage
 from tandem.types import Array, Batch, Key, Tree
+
+_ROUNDS = 4
 
 
 def units_of(batch: Batch) -> int:
@@ -29,5 +32,23 @@ def shuffled(key: Key, units: int, stage: Stage) -> Array:
             f"A batch of {units} rows (or, with memory, sequences: one for each copy of the environment) "
             f"cannot be cut into {stage.minibatches} equal minibatches. Choose a number that divides it."
         )
-    orders = jax.vmap(lambda key: jax.random.permutation(key, units))(jax.random.split(key, stage.epochs))
-    return orders.reshape(stage.epochs * stage.minibatches, -1)
+    size = units // stage.minibatches
+    return _permutations(key, stage.epochs, stage.minibatches, size).reshape(-1, size)
+
+
+def _permutations(key: Key, count: int, rows: int, columns: int) -> Array:
+    """Random orders of a table's cells, [count, rows × columns], without sorting, which is slow on a CPU.
+
+    Each round turns every row, then every column, by a random distance of its own: a Feistel network
+    (Black and Rogaway 2002, Ciphers with Arbitrary Finite Domains).
+    """
+    draws = (jax.random.bits(key, (_ROUNDS, count, rows + columns)) >> 1).astype(jnp.int32)
+
+    def turn(cells: tuple[Array, Array], drawn: Array) -> tuple[tuple[Array, Array], None]:
+        row, column = cells
+        column = (column + jnp.take_along_axis(drawn[:, :rows] % columns, row, 1)) % columns
+        return ((row + jnp.take_along_axis(drawn[:, rows:] % rows, column, 1)) % rows, column), None
+
+    cells = jnp.broadcast_to(jnp.arange(rows * columns), (count, rows * columns))
+    (row, column), _ = jax.lax.scan(turn, (cells // columns, cells % columns), draws)
+    return row * columns + column
