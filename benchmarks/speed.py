@@ -1,4 +1,6 @@
-"""Steps a second at equal work, after start-up, for `compare.py`. All arithmetic is in float32.
+"""Steps a second at equal work, after start-up, for `compare.py`.
+
+The peers work in float32, and so does Tandem, except where a work's name ends in "bfloat16".
 
 Where the work on JaxMARL's simple_spread differs from that of its scripts:
 
@@ -88,6 +90,10 @@ WORK = {
         | {"num_envs": 16, "rollout_length": 128, "epochs": 4, "batch_size": 16 * 128 // 4},
         {"JaxMARL": Peer(None, 3500)},
     ),
+}
+WORK |= {
+    f"{name}-bfloat16": WORK[name]._replace(settings=WORK[name].settings | {"bfloat16": "all"})
+    for name in ("mpo", "sac", "td3", "qmix")
 }
 
 

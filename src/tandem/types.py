@@ -12,6 +12,8 @@ Key: TypeAlias = Any  # a raw JAX random key, as a JAX or NumPy array
 Tree: TypeAlias = Any
 Metrics: TypeAlias = dict[str, Array]
 
+BFLOAT16_PRODUCTS = "BF16_BF16_F32"  # JAX's name for bfloat16 inputs with float32 sums
+
 
 class TimeStep(NamedTuple):
     """What an environment gives back on a reset or a step.

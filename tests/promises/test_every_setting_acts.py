@@ -95,6 +95,7 @@ LEARNING = [
             **{"m_steps": 2, "dual_lr": 0.5, "policy_target_every": 3, "act_with_target": True},
         },
     ),
+    (("mpo", "box", {"hidden": (64, 64)}), {"bfloat16": "targets"}),
     (("mpo", "choice", {}), {"epsilon_discrete": 0.5}),
     (("mpo", "box", {"squashed": False}), {"epsilon_penalty": 0.5}),
     (

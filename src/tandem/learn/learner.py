@@ -5,6 +5,7 @@ Within a step every gradient is taken before any is applied. All methods are pur
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import operator
@@ -32,7 +33,7 @@ from tandem.learn.optimizers import optimizer_of
 from tandem.learn.parameters import Blueprint
 from tandem.ops.keys import offset_key
 from tandem.settings.common import Settings
-from tandem.types import Array, Batch, Key, Metrics, Tree
+from tandem.types import BFLOAT16_PRODUCTS, Array, Batch, Key, Metrics, Tree
 
 Parameters = dict[str, dict[str, Array]]
 Totals = dict[str, Array]  # each metric's sum and count, [2], since not every update has every metric
@@ -133,7 +134,9 @@ class Learner:
     def prepare(self, state: LearnerState, batch: Batch) -> Tree:
         if self.algorithm.prepare is None:
             return None
-        prepared = self.algorithm.prepare(self.models(state.parameters), batch, self.update_context(state, 0))
+        models, context = self.models(state.parameters), self.update_context(state, 0)
+        with _products(in_bfloat16=self.settings.bfloat16 != "off"):
+            prepared = self.algorithm.prepare(models, batch, context)
         return jax.lax.stop_gradient(prepared)
 
     def compute_gradients(
@@ -218,7 +221,8 @@ class Learner:
         trained = {group: state.parameters[group] for group in loss.groups}
         if not self.settings.jit and not isinstance(state.updates, jax.core.Tracer):
             evaluate(trained)  # a breakpoint sees plain arrays in this call, and tracers in the next
-        gradients, output = jax.grad(evaluate, has_aux=True)(trained)
+        with _products(in_bfloat16=self.settings.bfloat16 == "all"):
+            gradients, output = jax.grad(evaluate, has_aux=True)(trained)
         metrics: Metrics = {f"loss/{name}": output.value, **output.metrics}
         return gradients, _as_totals(metrics, f"The loss '{name}'"), output.priority
 
@@ -277,6 +281,11 @@ class Learner:
         for name in self.settings.groups or ():
             if algorithm.groups[name].optimizer is not None:
                 raise UsageError(f"The group '{name}' has an optimiser of its own: leave it out of 'groups'.")
+
+
+def _products(in_bfloat16: bool) -> contextlib.AbstractContextManager[Any]:
+    """Only the inputs of products are rounded: their sums, and everything stored, stay in float32."""
+    return jax.default_matmul_precision(BFLOAT16_PRODUCTS) if in_bfloat16 else contextlib.nullcontext()
 
 
 def _is_due(updates: Array, every: int) -> Any:

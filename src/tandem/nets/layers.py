@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from tandem.nets.products import product
 from tandem.settings.common import Settings
 from tandem.types import Array, Key
 
@@ -52,30 +53,10 @@ class Linear(eqx.Module):
         same for N actions as for one.
         """
         if len({part.shape[:-1] for part in parts}) == 1:
-            return _product(jnp.concatenate(parts, -1), self.weight) + self.bias
+            return product(jnp.concatenate(parts, -1), self.weight) + self.bias
         edges = np.cumsum([part.shape[-1] for part in parts])[:-1]
         blocks = jnp.split(self.weight, edges)
-        return sum((_product(part, block) for part, block in zip(parts, blocks, strict=True)), self.bias)
-
-
-def _product(inputs: Array, weight: Array) -> Array:
-    if inputs.ndim == 2:
-        return _matrix_product(inputs, weight)
-    rows = inputs.reshape(math.prod(inputs.shape[:-1]), inputs.shape[-1])
-    return _matrix_product(rows, weight).reshape(*inputs.shape[:-1], weight.shape[1])
-
-
-@jax.custom_jvp
-def _matrix_product(rows: Array, weight: Array) -> Array:
-    return rows @ weight
-
-
-# The usual derivative, written so that the weight's gradient is a product of untransposed matrices.
-# XLA's fast CPU kernels take only those: a small network's step is up to a third quicker.
-_matrix_product.defjvps(
-    lambda tangent, _, rows, weight: tangent @ weight,
-    lambda tangent, _, rows, weight: jnp.einsum("ib,io->bo", jax.lax.optimization_barrier(rows.T), tangent),
-)
+        return sum((product(part, block) for part, block in zip(parts, blocks, strict=True)), self.bias)
 
 
 class LayerNorm(eqx.Module):

@@ -103,6 +103,9 @@ class Settings(Schema):
     )
 
     jit: bool = setting(True, "False runs eagerly, for breakpoints.")
+    bfloat16: Literal["off", "targets", "all"] = setting(
+        "off", "Which of an update's large products take bfloat16 inputs. Only some processors gain by it."
+    )
     max_retraces: Count = setting(8, "Compilations of one function before it counts as a fault.")
     devices: Count = setting(1, "Accelerators of this machine that share each batch.", resumable=True)
     workers: Natural = setting(0, "Ray rollout workers.", resumable=True)

@@ -1,0 +1,66 @@
+"""Products in bfloat16 are close to float32's, and reach only the parts of an update that were asked for."""
+
+import jax
+import numpy as np
+import pytest
+from harness import Bench, fast_only
+from tiny_envs import Match
+
+from tandem.nets.products import product
+from tandem.types import BFLOAT16_PRODUCTS
+
+WIDE = {"hidden": (64, 64)}
+
+
+def product_and_slopes(inputs, outputs):
+    random = np.random.default_rng(0)
+    shapes = (4, 8, inputs), (inputs, outputs), (4, 8, outputs)
+    rows, weight, slope = (random.normal(size=shape).astype(np.float32) for shape in shapes)
+    with jax.default_matmul_precision(BFLOAT16_PRODUCTS):
+        result, backward = jax.vjp(product, rows, weight)
+        found = result, *backward(slope)
+    exact = rows @ weight, slope @ weight.T, np.einsum("abi,abo->io", rows, slope)
+    assert all(each.dtype == np.float32 for each in found)
+    return [np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in zip(found, exact, strict=True)]
+
+
+def test_a_wide_product_and_its_slopes_are_rounded_to_eight_bits():
+    assert all(1e-4 < error < 2**-7 for error in product_and_slopes(64, 96))
+
+
+@pytest.mark.parametrize("shape", [(5, 96), (96, 2)])
+def test_a_thin_product_is_not_rounded(shape):
+    assert max(product_and_slopes(*shape)) < 1e-6
+
+
+@pytest.mark.parametrize(
+    ("choice", "parts"), [("off", []), ("targets", ["prepare"]), ("all", ["prepare", "gradients"])]
+)
+def test_only_the_chosen_parts_use_it_and_acting_never_does(choice, parts):
+    bench = Bench("sac", Match, bfloat16=choice, **WIDE)
+    learner, state, collector = bench.actor.learner, bench.state.learner, bench.runtime.collector
+    batch = jax.eval_shape(
+        lambda whole: bench.cycle.encode(state.conditions, bench.cycle.sample(whole).batch), bench.state
+    )
+    prepare, prepared = jax.make_jaxpr(learner.prepare, return_shape=True)(state, batch)
+    programs = {
+        "prepare": prepare,
+        "gradients": jax.make_jaxpr(lambda *inputs: learner.compute_gradients(*inputs, ["critic", "policy"]))(
+            state, batch, prepared
+        ),
+        "acting": jax.make_jaxpr(bench.actor.explore)(
+            bench.runtime.weights, collector._step, collector._state
+        ),
+    }
+    assert [name for name, program in programs.items() if "bf16[" in str(program)] == parts
+
+
+@pytest.mark.parametrize("member", fast_only(["mpo", "sac", "td3"], "mpo"))
+def test_a_task_is_learnt_with_it(member):
+    assert Bench(member, Match, bfloat16="all", **WIDE).train(2000).score() > 0.85
+
+
+@pytest.mark.slow
+def test_a_task_is_learnt_with_it_through_a_memory():
+    bench = Bench("mpo", Match, bfloat16="all", recurrent=True, sequence_length=4, **WIDE)
+    assert bench.train(2000).score() > 0.85
