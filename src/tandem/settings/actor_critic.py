@@ -75,7 +75,8 @@ class ActorCritic(OffPolicy):
     def preset_values(cls, chosen: Mapping[str, Any]) -> dict[str, Any]:
         values: dict[str, Any] = {"gamma": 0.98, "n_step": 3, "batch_size": 128}
         if chosen["preset"] == "sample-efficient":
-            values |= {"batch_size": 256, "updates_per_decision": 1.0, "num_envs": 4, "layer_norm": "all"}
+            values |= {"updates_per_decision": 1.0, "num_envs": 4, "layer_norm": "all"}
+            values |= {"noise_correlation": 0.7, "policy_every": 2}
         if chosen["critic_only"]:
             # A critic that sees the true state has no reason to teach the encoder anything.
             values["encoder_trained_by"] = "both"
@@ -159,7 +160,8 @@ class MPO(ActorCritic):
     def preset_values(cls, chosen: Mapping[str, Any]) -> dict[str, Any]:
         exact_dual = {"m_steps": 5} if chosen["multipliers"] == "clipped" else {}
         clipped = {} if chosen["squashed"] else {"epsilon_penalty": 1e-3}
-        return exact_dual | clipped | super().preset_values(chosen)
+        tuned = {"lr": 2e-3, "tau": 0.1, "policy_every": 2, "num_envs": 4, "noise_correlation": 0.7}
+        return tuned | exact_dual | clipped | super().preset_values(chosen)
 
     @classmethod
     def published(cls, chosen: Mapping[str, Any]) -> dict[str, Any]:
