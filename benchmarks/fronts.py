@@ -1,8 +1,8 @@
-"""Pareto fronts from one MO-MPO sweep, with the preferences that `tandem sweep` spreads by itself.
+"""Pareto fronts from one MO-MPO sweep, on default settings, with the preferences that it spreads by itself.
 
 python benchmarks/fronts.py                      # Fonseca-Fleming, whose front is known
 python benchmarks/fronts.py deep-sea-treasure    # hypervolume from (0, -25)
-python benchmarks/fronts.py halfcheetah          # speed against energy: about half an hour on two cores
+python benchmarks/fronts.py halfcheetah          # speed against energy: needs the mujoco extra
 """
 
 import argparse
@@ -18,8 +18,7 @@ from gymnasium import spaces
 
 import tandem
 
-SMALL = {"hidden": (32, 32), "batch_size": 64}
-CHEETAH = {"hidden": (64, 64), "eval_every": 50_000, "eval_episodes": 10}
+EPISODES = 10  # in a run's own evaluations, by default
 
 
 def fonseca_fleming_rewards(actions: np.ndarray) -> np.ndarray:
@@ -63,9 +62,7 @@ def spaced(points: np.ndarray, gaps: np.ndarray) -> list[int]:
 
 def fonseca_fleming(steps: int | None, **sweep: Any) -> dict[str, Any]:
     steps = steps or 5000
-    runs = tandem.sweep(
-        "mo-mpo", FonsecaFleming, steps=steps, eval_episodes=1, ref_point=(-1, -1), **SMALL, **sweep
-    )
+    runs = tandem.sweep("mo-mpo", FonsecaFleming, steps=steps, ref_point=(-1, -1), **sweep)
     points = points_of(runs)
     front = fonseca_fleming_rewards(np.linspace(-1, 1, 2001)[:, None])
     distances = np.linalg.norm(points[:, None] - front, axis=-1)  # [runs, places on the front]
@@ -88,9 +85,7 @@ def deep_sea_treasure(steps: int | None, **sweep: Any) -> dict[str, Any]:
         "deep-sea-treasure-concave-v0",
         steps=steps,
         objectives=["treasure", "time"],
-        eval_episodes=1,
         ref_point=reference,
-        **SMALL,
         **sweep,
     )
     points = points_of(runs)
@@ -100,19 +95,16 @@ def deep_sea_treasure(steps: int | None, **sweep: Any) -> dict[str, Any]:
 
 def halfcheetah(steps: int | None, out: Path, **sweep: Any) -> dict[str, Any]:
     env, started = "mo-halfcheetah-v5", time.perf_counter()
-    settings = CHEETAH | {"steps": steps or 100_000, "objectives": ["speed", "energy"]}
+    settings = {"steps": steps or 50_000, "objectives": ["speed", "energy"]}
     front = tandem.pareto(tandem.sweep("mo-mpo", env, out=out / "mo-mpo", **settings, **sweep))
     minutes = (time.perf_counter() - started) / 60
     alone = tandem.train("mpo", env, out=out / "speed-alone", resume=True, reward_weights=(1, 0), **settings)
 
     points = points_of(front)
-    reloaded = [tandem.Run(run.dir).evaluate(CHEETAH["eval_episodes"]) for run in front]  # on other episodes
+    reloaded = [tandem.Run(run.dir).evaluate(EPISODES) for run in front]  # on other episodes
     again = np.array([result["mean_return"] for result in reloaded])
     # The standard error of a difference between two evaluations of one policy.
-    noise = (
-        np.array([np.std(result["returns"], 0, ddof=1) for result in reloaded])
-        * (2 / CHEETAH["eval_episodes"]) ** 0.5
-    )
+    noise = np.array([np.std(result["returns"], 0, ddof=1) for result in reloaded]) * (2 / EPISODES) ** 0.5
     noise = np.maximum(noise, 1e-9)
     return {
         "steps": settings["steps"],
