@@ -79,7 +79,7 @@ def fonseca_fleming(steps: int | None, **sweep: Any) -> dict[str, Any]:
 def deep_sea_treasure(steps: int | None, **sweep: Any) -> dict[str, Any]:
     import moocore
 
-    steps, reference = steps or 10_000, (0, -25)
+    steps, reference = steps or 6000, (0, -25)
     runs = tandem.sweep(
         "mo-mpo",
         "deep-sea-treasure-concave-v0",
@@ -95,7 +95,7 @@ def deep_sea_treasure(steps: int | None, **sweep: Any) -> dict[str, Any]:
 
 def halfcheetah(steps: int | None, out: Path, **sweep: Any) -> dict[str, Any]:
     env, started = "mo-halfcheetah-v5", time.perf_counter()
-    settings = {"steps": steps or 50_000, "objectives": ["speed", "energy"]}
+    settings = {"steps": steps or 40_000, "objectives": ["speed", "energy"]}
     front = tandem.pareto(tandem.sweep("mo-mpo", env, out=out / "mo-mpo", **settings, **sweep))
     minutes = (time.perf_counter() - started) / 60
     alone = tandem.train("mpo", env, out=out / "speed-alone", resume=True, reward_weights=(1, 0), **settings)

@@ -16,7 +16,7 @@ from tandem.settings.common import Settings
 from tandem.settings.storage import to_json
 
 # Close together near 1, since objectives in direct conflict balance only at nearly equal budgets.
-_SHARES = (1.0, 0.8, 0.6, 0.25, 0.01)
+_SHARES = (1.0, 0.9, 0.75, 0.5, 0.01)
 _LONGEST_NAME = 100
 
 
