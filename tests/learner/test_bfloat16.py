@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 import pytest
+from gymnasium import spaces
 from harness import Bench, fast_only
 from tiny_envs import Match
 
@@ -64,3 +65,15 @@ def test_a_task_is_learnt_with_it(member):
 def test_a_task_is_learnt_with_it_through_a_memory():
     bench = Bench("mpo", Match, bfloat16="all", recurrent=True, sequence_length=4, **WIDE)
     assert bench.train(2000).score() > 0.85
+
+
+class Picture(Match):
+    observation_space = spaces.Box(0, 255, (16, 16, 1), np.uint8)
+
+    def observe(self):
+        return np.full((16, 16, 1), 200 * (self.sign > 0), np.uint8)
+
+
+def test_convolutions_train_beside_it():
+    bench = Bench("td3", Picture, bfloat16="all", batch_size=8, **WIDE).train(400)
+    assert bench.metrics["loss/critic"] > 0
