@@ -45,6 +45,8 @@ _TWO_LAYERS = AS_PUBLISHED | {
     "tau": 0.005,
     "updates_per_decision": 1.0,
 }
+# Tuned on MPO, which has them by default. The other families have them in the `sample-efficient` preset.
+_FEWER_STEPS: dict[str, Any] = {"num_envs": 4, "noise_correlation": 0.7, "policy_every": 2}
 
 
 class ActorCritic(OffPolicy):
@@ -75,8 +77,7 @@ class ActorCritic(OffPolicy):
     def preset_values(cls, chosen: Mapping[str, Any]) -> dict[str, Any]:
         values: dict[str, Any] = {"gamma": 0.98, "n_step": 3, "batch_size": 128}
         if chosen["preset"] == "sample-efficient":
-            values |= {"updates_per_decision": 1.0, "num_envs": 4, "layer_norm": "all"}
-            values |= {"noise_correlation": 0.7, "policy_every": 2}
+            values |= _FEWER_STEPS | {"updates_per_decision": 1.0, "layer_norm": "all"}
         if chosen["critic_only"]:
             # A critic that sees the true state has no reason to teach the encoder anything.
             values["encoder_trained_by"] = "both"
@@ -160,7 +161,7 @@ class MPO(ActorCritic):
     def preset_values(cls, chosen: Mapping[str, Any]) -> dict[str, Any]:
         exact_dual = {"m_steps": 5} if chosen["multipliers"] == "clipped" else {}
         clipped = {} if chosen["squashed"] else {"epsilon_penalty": 1e-3}
-        tuned = {"lr": 2e-3, "tau": 0.1, "policy_every": 2, "num_envs": 4, "noise_correlation": 0.7}
+        tuned = _FEWER_STEPS | {"lr": 2e-3, "tau": 0.1}
         return tuned | exact_dual | clipped | super().preset_values(chosen)
 
     @classmethod
