@@ -7,6 +7,7 @@ from gymnasium import spaces
 from harness import Bench, fast_only
 from tiny_envs import Match
 
+import tandem
 from tandem.nets.products import product
 from tandem.types import BFLOAT16_PRODUCTS
 
@@ -54,6 +55,11 @@ def test_only_the_chosen_parts_use_it_and_acting_never_does(choice, parts):
         ),
     }
     assert [name for name, program in programs.items() if "bf16[" in str(program)] == parts
+
+
+def test_targets_are_refused_where_they_would_do_nothing():
+    with pytest.raises(tandem.UsageError, match="choose 'all' or 'off'"):
+        Bench("dqn", lambda: Match(discrete=True), bfloat16="targets")
 
 
 @pytest.mark.parametrize("member", fast_only(["mpo", "sac", "td3"], "mpo"))

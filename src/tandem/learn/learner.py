@@ -94,6 +94,11 @@ class Learner:
         self.plan = tuple(algorithm.plan) or (Stage(tuple(algorithm.losses)),)
         self.blueprints = {name: Blueprint(group.model) for name, group in algorithm.groups.items()}
         self._check_names()
+        if settings.bfloat16 == "targets" and algorithm.prepare is None:
+            raise UsageError(
+                "bfloat16='targets' has no effect on an algorithm that makes its targets inside its loss, "
+                "with no `prepare`: choose 'all' or 'off'."
+            )
 
     def initial_parameters(self) -> Parameters:
         models: Models = {name: group.model for name, group in self.algorithm.groups.items()}
