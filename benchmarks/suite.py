@@ -52,8 +52,6 @@ def current_results() -> dict[str, Any]:
 
 def train(case: Case) -> dict[str, Any]:
     """Train, or go on from the last checkpoint, and score the final policy on 20 fresh episodes."""
-    if case.task == "parking-v0":
-        importlib.import_module("highway_env")
     out = UNFINISHED / fingerprint(case)
     resumed, started = out.exists(), time.process_time()
     run = tandem.train(case.algorithm, case.env, out=out, resume=True, **case.all_settings)

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterable
 from typing import Any
 
+import action_tasks
 import hard_tasks
 
 # The 18 dm_control tasks of the DreamerV3 paper. Defaults are tuned on the first nine, and never on the rest.
@@ -17,6 +18,7 @@ HELD_OUT = (
 )
 _CONTROL = {*TUNING, *HELD_OUT, "quadruped-walk"}
 _OWN = {"maze": hard_tasks.Maze, "bit-flip": hard_tasks.BitFlip, "dock": hard_tasks.Dock}
+_PARTS = {"dosing": action_tasks.Dosing, "matching": action_tasks.Matching}
 # Where it matters how soon an evaluation first has a return.
 _CLASSIC_BARS = {"MountainCarContinuous-v0": 90, "CartPole-v1": 475, "Acrobot-v1": -120}
 BARS = _CLASSIC_BARS | {"cartpole-swingup_sparse": 700}
@@ -43,12 +45,13 @@ class Case:
 
     @property
     def env(self) -> object:
-        return f"dm_control/{self.task}" if self.task in _CONTROL else _OWN.get(self.task, self.task)
+        return f"dm_control/{self.task}" if self.task in _CONTROL else (_OWN | _PARTS).get(self.task, self.task)
 
     @property
     def all_settings(self) -> dict[str, Any]:
         repeat = {"action_repeat": 2} if self.task in _CONTROL else {}
-        logs = {"eval_episodes": 10 if self.task in _CLASSIC_BARS else 1, "progress": False}
+        logs: dict[str, Any] = {"eval_episodes": 10 if self.task in _CLASSIC_BARS else 1, "progress": False}
+        logs |= {"info_keys": ["share"]} if self.task in _PARTS else {}
         return {"steps": self.steps, "seed": self.seed} | repeat | logs | self.settings
 
 
@@ -96,8 +99,7 @@ GROUPS = {
     "ablations": [
         *ablation("mpo", "MountainCarContinuous-v0", 30_000, 3, {}, novelty=0),
         *ablation("mpo", "maze", 100_000, 2, {}, novelty=0),
-        *ablation("mpo", "cartpole-swingup_sparse", 200_000, 2, {}, critics=2),
-        *ablation("mpo", "cartpole-swingup_sparse", 200_000, 5, {}, noise_correlation=0.7),
+        *ablation("mpo", "cartpole-swingup_sparse", 200_000, 2, {}, pessimism="always"),
         *ablation("mpo", "Hopper-v5", 200_000, 2, EFFICIENT, gamma=0.98),
         *ablation("mpo", "hopper-stand", 200_000, 1, EFFICIENT, novelty=0, critics=2, gamma=0.98),
         *ablation("sac", "hopper-stand", 200_000, 1, EFFICIENT, critics=2),

@@ -20,8 +20,8 @@ _PUBLISHED_STEPS = (100_000, 200_000)
 def _figure(case: Case, result: Mapping[str, Any]) -> str:
     """The final score and, in brackets, the change of action or the step that first reached a bar."""
     scores = result["scores"]
-    if "is_success" in scores:
-        return f"{scores['is_success']:.0%}"
+    if share := scores.keys() & {"is_success", "share"}:
+        return f"{scores[share.pop()]:.0%}"
     if case.task in BARS:
         reached = (f"{step / 1000:.0f}k" for step, score in result["curve"] if score >= BARS[case.task])
         return f"{scores['return']:.0f} ({next(reached, 'never')})"

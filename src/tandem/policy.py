@@ -13,8 +13,7 @@ import jax
 import numpy as np
 
 from tandem.builder.recipe import AlgorithmLike, Recipe
-from tandem.envs.copies import action_at
-from tandem.errors import RunError, UsageError
+from tandem.errors import RunError
 from tandem.inference.deployed import Deployed, DeployedTeam, Inputs
 from tandem.inference.inputs import InputPacker, require_rewards, rows_in
 from tandem.learn.actor import Actor, Weights
@@ -22,11 +21,13 @@ from tandem.learn.compilation import Compiled
 from tandem.learn.seeds import Stream, key_for
 from tandem.settings.common import Settings
 from tandem.settings.storage import JsonObject
-from tandem.spaces.batches import rows_of
+from tandem.spaces.batches import count_rows, is_listed, require_equal_lengths
+from tandem.spaces.choices import continuous_part
 from tandem.spaces.description import ONLY_AGENT, EnvSpaces
+from tandem.spaces.nesting import row_at
 from tandem.storage.folder import RunFolder
 from tandem.storage.policy_file import read_policy, weights_from
-from tandem.types import Array, Info, Key, Tree
+from tandem.types import Info, Key, Tree, repeated, stack
 
 
 class _Programs:
@@ -106,7 +107,7 @@ class Policy:
         scaled, states = self._programs.decide(self._weights, inputs, self._key(deterministic))
         actions = self._to_env(scaled, observation)
         self._states = states
-        return action_at(actions, 0)
+        return row_at(actions, 0)
 
     def initial_state(self, n: int) -> Any:
         """Make the state of new episodes, for `act_batch`. Zero a row to start another episode in it.
@@ -186,7 +187,7 @@ class Policy:
         scaled = {
             agent: _from_env(team, given.get(agent), rows)
             if agent in present
-            else np.stack([team.codec.actions.blank()] * rows)
+            else repeated(team.codec.actions.blank(), rows)
             for agent, team in self._packer.team_of.items()
         }
         log_probs = self._padded(self._programs.log_prob, inputs, self._packer.to_teams(scaled))
@@ -215,21 +216,23 @@ class Policy:
         results = program(self._weights, *jax.tree.map(lambda x: x[repeats], (inputs, *more)), *key.values())
         return jax.tree.map(lambda leaf: np.array(leaf)[:rows], results)
 
-    def _to_env(self, scaled: Mapping[str, Array], agents: object) -> Any:
+    def _to_env(self, scaled: Mapping[str, Tree], agents: object) -> Any:
         actions = {}
         for name, team in self._teams.items():
-            action = np.asarray(scaled[name])
-            if action.dtype.kind == "f" and np.isnan(action).any():
+            action = jax.tree.map(np.asarray, scaled[name])
+            if (values := continuous_part(action)) is not None and np.isnan(values).any():
                 raise RunError("The policy's action is NaN: its weights or its state are not finite.")
             actions[name] = team.codec.to_env(action)
         return self._packer.to_caller(actions, agents)
 
 
-def _from_env(team: DeployedTeam, actions: Any, rows: int) -> np.ndarray:
-    shape = (rows, *(team.codec.spaces.action.shape or ()))
-    if np.shape(rows_of(actions, None, "actions")) != shape:
-        raise UsageError(f"'actions' has shape {np.shape(actions)}, but {rows} observations need {shape}.")
-    return team.codec.actions.from_env(actions)
+def _from_env(team: DeployedTeam, given: Any, rows: int) -> Tree:
+    actions = team.codec.actions
+    count = count_rows(given, actions.space, "actions")
+    if not (actions.layout.is_nested and is_listed(given)):
+        return actions.from_env(given, (rows,))
+    require_equal_lengths({"observations": rows, "actions": count})
+    return stack([actions.from_env(action) for action in given])
 
 
 def open_policy(

@@ -120,7 +120,7 @@ def test_what_may_be_meant_is_a_note_and_no_problem(monkeypatch):
     [
         (["plant.py:Leaky"], 1, "Problem: 'observation' held 4"),
         (["Pendulum-v9"], 2, "Pendulum"),
-        (["plant.py:Unbounded"], 2, "finite bounds"),
+        (["plant.py:Talking"], 2, "Text space for actions"),
         (["Pendulum-v1", "--episodes", "0"], 2, "'episodes' cannot be 0"),
     ],
 )
@@ -128,8 +128,8 @@ def test_a_problem_exits_1_and_a_mistake_2(arguments, status, message, tmp_path,
     (tmp_path / "plant.py").write_text(
         "from tiny_envs import Counter, spaces\n"
         "class Leaky(Counter): observation_space = spaces.Box(0, 3, (1,))\n"
-        "class Unbounded(Counter):\n"
-        "    def __init__(self): self.action_space = spaces.Box(0, float('inf'), (1,))\n"
+        "class Talking(Counter):\n"
+        "    def __init__(self): self.action_space = spaces.Text(5)\n"
     )
     with pytest.raises(SystemExit) as stop:
         main(["check", *arguments])

@@ -21,7 +21,7 @@ from tandem.spaces.actions import actions_of
 
 def legal(space, mask):
     actions = actions_of(space)
-    return actions.to_env(np.flatnonzero(actions.pack_mask(mask))).tolist()
+    return actions.to_env(np.flatnonzero(actions.masks.pack(mask))).tolist()
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def test_a_mask_that_has_one_reading_gets_it_in_silence(counts, mask, expected, 
 def test_a_flat_mask_that_fits_both_readings_is_joint_with_one_warning(space, caplog):
     actions = actions_of(space)
     for _ in range(3):
-        assert actions.pack_mask([1, 0, 1, 1]).tolist() == [True, False, True, True]
+        assert actions.masks.pack([1, 0, 1, 1]).tolist() == [True, False, True, True]
     assert len(warnings_in(caplog, "give a list of masks")) == 1
 
 
@@ -54,7 +54,7 @@ def test_a_flat_mask_that_fits_both_readings_is_joint_with_one_warning(space, ca
     ("mask", "message"),
     [
         ([[1, 0, 1], [1, 1]], r"sizes \[3, 2\].*Give masks of sizes \[2, 3\]"),
-        ([[1, 0, 1], [1, 1, 0]], r"sizes \[3, 3\].*one array"),
+        ([[1, 0, 1], [1, 1, 0]], r"sizes \[3, 3\].*a flag for each value"),
         ([1, 1], "2 entries"),
         (None, "must be flags"),
         ("all", "must be flags"),

@@ -13,6 +13,7 @@ from harness import fast_only
 
 import tandem
 from tandem.envs.factory import EnvFactory
+from tandem.spaces.description import FIRST_REVISION
 
 pytestmark = pytest.mark.filterwarnings("ignore:scatter inputs", "ignore:Explicitly requested dtype")
 GAMES = ["Breakout-MinAtar", "SpaceInvaders-MinAtar", "Asterix-MinAtar", "Pong-misc"]
@@ -88,18 +89,13 @@ def test_overcookeds_shaping_is_added_with_its_weight():
 
 
 @pytest.mark.parametrize("task", ["lqr_2_1", "lqr_6_2"])
-def test_lqr_needs_bounds_and_has_one_model(task):
-    with pytest.raises(tandem.UsageError, match=r"is unbounded.*action_limit"):
+def test_lqr_needs_a_range_and_has_one_model(task):
+    with pytest.raises(tandem.UsageError, match=r"is unbounded.*action_range"):
         connect(f"dm_control/lqr-{task}")
-    envs, action = connect(f"dm_control/lqr-{task}", seeds=lambda *_: 0, kwargs={"action_limit": 5})
-    assert (envs.simulators.members[0].spaces.agents["agent"].action.high == 5).all()
+    envs, action = connect(f"dm_control/lqr-{task}", seeds=lambda *_: 0, action_range=(-5, 5))
     velocity = [envs.step(action + 1) for _ in range(5)][-1].step.observation["observation.velocity"]
     assert velocity[0].any() and (velocity[0] == velocity[1]).all()
-
-
-@pytest.mark.parametrize(
-    ("task", "limit", "message"), [("lqr-lqr_2_1", -1, "above 0"), ("cartpole-swingup", 5, "bounds already")]
-)
-def test_an_action_limit_that_cannot_apply_is_refused(task, limit, message):
-    with pytest.raises(tandem.UsageError, match=message):
-        connect(f"dm_control/{task}", kwargs={"action_limit": limit})
+    simulator = envs.simulators.members[0]
+    assert (simulator.env.physics.control() == 5).all()
+    # The first release took dm_control's mark for a bound, and its runs go on with that.
+    assert (simulator.spaces.as_of(FIRST_REVISION).agents["agent"].action.high == 1e10).all()

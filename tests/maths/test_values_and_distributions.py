@@ -8,8 +8,8 @@ from hypothesis.extra.numpy import arrays
 from scipy import integrate, stats
 
 from tandem import MPO, Spec
-from tandem.algorithms.actor_critic import lowest
 from tandem.algorithms.ddpg import ascent_loss
+from tandem.algorithms.pessimism import lowest
 from tandem.nets import Critics
 from tandem.nets.layers import Linear
 from tandem.ops.distributions import EpsilonGreedy, Gaussian, TanhGaussian

@@ -14,12 +14,14 @@ import numpy as np
 import pytest
 from goal_envs import Reach
 from gymnasium import spaces
+from parts_envs import Far
 from resumable import REPLAY, TINY, Drift, Faulty, stop_at, untimed
 from team_envs import Scripted
 from tiny_envs import QUICK, Counter
 
 import tandem
 from tandem.builder.recipe import Recipe
+from tandem.envs.factory import EnvFactory
 from tandem.learn.cycle import Cycle, with_non_trainable
 from tandem.settings.names import ALGORITHMS
 from tandem.spaces.description import AgentSpaces, EnvSpaces
@@ -32,6 +34,7 @@ TASKS = {
     "choice": EnvSpaces.single(BOX, CHOICE),
     "grid": EnvSpaces.single(spaces.Box(0, 1, (6, 6, 2)), CHOICE),
     "float64": EnvSpaces.single(spaces.Box(-1, 1, (2,), np.float64), CHOICE),
+    "dials": EnvSpaces.single(BOX, spaces.MultiDiscrete([3, 3])),
     "list": EnvSpaces.single(spaces.Sequence(BOX), BOX),
     "two rewards": EnvSpaces.single(BOX, BOX, reward_size=2),
     "team": EnvSpaces({name: AgentSpaces(BOX, CHOICE) for name in ("a_0", "a_1")}, several_agents=True),
@@ -143,7 +146,9 @@ LEARNING = [
     (("iql", "team", {}), {"teams": "separate", "rewards": "team", "optimizer": "rmsprop", "epsilon": 0.5}),
     (("qmix", "team", {}), {"mixer": "sum", "mixer_width": 3, "hypernet_width": 3, "mixer_lr_share": 0.5}),
     (("dqn", "choice", {}), {"epsilon_start": 0.5, "epsilon_steps": 7}),
-    (("dqn", "grid", {}), {"images": "none"}),
+    (("dqn", "grid", {}), {"images": "none", "convolutions": [[2, 3, 1]], "image_features": 3}),
+    (("dqn", "dials", {}), {"max_joint_actions": 8}),
+    (("mpo", "choice", {}), {"pessimism": "always"}),
     (("dqn", "float64", {}), {"double_precision": False}),
     (("ippo", "team", {}), {"critic_view": "global"}),
     (("ppo", "box", {"rollout_length": 16, "frame_stack": 2}), {"input_norm": True}),
@@ -173,6 +178,7 @@ RUNNING = {
     "action_repeat": 2,
     "env_kwargs": {"reward": 2.0},
     "reward_weights": [2.0],
+    "reward_clip": 0.5,
     "overlap": False,
     "eval_every": 200,
     "eval_episodes": 1,
@@ -202,6 +208,10 @@ def rows_after_another_run(**changes):
 def rows_of_a_resumed_run(**changes):
     stopped = tandem.train("td3", Drift, callback=stop_at(80), **SHORT)
     return rows_of_a_run(out=stopped.dir, resume=True, steps=300, **changes)
+
+
+def spaces_of(env, **changes):
+    return EnvFactory(env, None, tandem.PPO(**changes)).spaces
 
 
 def compilations(**changes):
@@ -244,6 +254,9 @@ SITUATIONS = [
         {"objectives": [tandem.RewardObjective("a", lambda *_: 1.0)]},
     ),
     (functools.partial(rows_of_a_run, "td3", Reach), {"hindsight": True}),
+    (functools.partial(rows_of_a_run, "td3", Far, action_range=(-1, 1)), {"action_range": (-9, 9)}),
+    (functools.partial(spaces_of, "ALE/Pong-v5"), {"atari_preprocessing": False}),
+    (functools.partial(spaces_of, "Foraging-5x5-2p-1f-v3"), {"several_agents": False}),
     (rows_after_another_run, {"start_from": "earlier"}),
     (rows_of_a_resumed_run, {"replay_episodes": False}),
     (compilations, {"jit": False, "max_retraces": 1}),

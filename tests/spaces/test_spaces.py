@@ -35,7 +35,7 @@ def test_any_continuous_output_lands_in_the_space(space, output):
     actions = actions_of(space)
     raw = actions.to_env(np.full(actions.size, output, np.float32))
     assert space.contains(raw)
-    expected = np.where(actions.radius > 0, np.clip(output, -1, 1), 0)
+    expected = np.where((space.high > space.low).ravel(), np.clip(output, -1, 1), 0)
     np.testing.assert_allclose(actions.from_env(raw), expected, atol=1e-6)
 
 
@@ -44,12 +44,12 @@ def test_every_index_is_a_different_discrete_action(space):
     actions = actions_of(space)
     raw = actions.to_env(np.arange(actions.size))
     assert all(space.contains(one) for one in raw)
-    assert actions.from_env(raw).tolist() == list(range(actions.size))
+    assert actions.from_env(raw, (actions.size,)).tolist() == list(range(actions.size))
 
 
 def test_a_mask_for_each_part_allows_only_their_combinations():
     actions = actions_of(spaces.MultiDiscrete([2, 3]))
-    legal = np.flatnonzero(actions.pack_mask((np.array([0, 1]), np.array([1, 0, 1]))))
+    legal = np.flatnonzero(actions.masks.pack((np.array([0, 1]), np.array([1, 0, 1]))))
     assert actions.to_env(legal).tolist() == [[1, 0], [1, 2]]
 
 
@@ -93,7 +93,6 @@ def test_an_observation_that_breaks_its_space_is_refused(space, raw, message):
     ("config", "observation", "action", "message"),
     [
         (tandem.MPO(), BOXES[0], spaces.Box(-np.inf, 1, (1,)), "unbounded.*finite bounds"),
-        (tandem.MPO(), BOXES[0], spaces.Dict({"a": BOXES[0]}), "Dict space for actions"),
         (tandem.MPO(), spaces.Text(5), BOXES[0], "Text space"),
         (tandem.DDPG(), BOXES[0], CHOICES[0], "needs continuous actions. These fit it: mpo, .*sac"),
         (tandem.SAC(critic_only=["b"]), NESTED, BOXES[0], "'critic_only' names 'b'"),

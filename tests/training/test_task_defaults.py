@@ -2,10 +2,11 @@
 
 import gymnasium
 import pytest
+from gymnasium.spaces import Box, Discrete
 
 import tandem
 from tandem.builder.recipe import Recipe
-from tandem.settings.common import Task
+from tandem.spaces.description import EnvSpaces
 from tandem.storage.folder import RunFolder
 from tandem.training.task_defaults import with_task_defaults
 
@@ -15,8 +16,8 @@ from tandem.training.task_defaults import with_task_defaults
     [(True, {}, 0.99), (False, {}, 0.98), (True, {"gamma": 0.9}, 0.9), (True, {"hindsight": True}, 0.95)],
 )
 def test_discrete_actions_look_further_ahead_unless_told_otherwise(discrete, given, gamma):
-    task = Task(several_agents=False, discrete=discrete, continuous=not discrete)
-    assert with_task_defaults(Recipe.of("mpo", given), task).settings.gamma == gamma
+    spaces = EnvSpaces.single(Box(0, 1), Discrete(2) if discrete else Box(0, 1))
+    assert with_task_defaults(Recipe.of("mpo", given), spaces).settings.gamma == gamma
 
 
 @pytest.mark.parametrize(("given", "gamma"), [({}, 0.99), ({"gamma": 0.98}, 0.98)])

@@ -88,10 +88,10 @@ class Agent:
         if folder and resume:
             require_agents_own(folder)
         earlier = folder if folder and folder.holds_run else None
-        recipe = recipe if earlier else with_fixed_networks(recipe)
+        recipe = recipe if earlier else with_fixed_networks(recipe, action_space)
         recipe = start.settle_recipe(recipe, folder, resume)
         spaces = _spaces_of(observation_space, action_space, recipe.settings)
-        self._recipe = recipe = with_task_defaults(recipe, spaces.task)
+        self._recipe = recipe = with_task_defaults(recipe, spaces)
         self._actor = actor = recipe.assemble(start.spaces_to_train_for(earlier, spaces))
         cycle = Cycle(actor, 1)
         fresh = not (earlier and earlier.checkpoint_steps())
@@ -381,7 +381,10 @@ def _spaces_of(observation: Any, action: Any, settings: Settings) -> EnvSpaces:
     """A reward vector's size is that of its names or, failing those, of its weights or budgets."""
     for name, space in (("observation_space", observation), ("action_space", action)):
         if not isinstance(space, Space):
-            raise UsageError(f"'{name}' must be a Gymnasium space, for one agent, not {space!r:.80}.")
+            kind = f"{type(space).__module__}.{type(space).__name__}"
+            raise UsageError(
+                f"'{name}' must be a Gymnasium space, for one agent, not {space!r:.80} ({kind})."
+            )
     named = sum(isinstance(objective, str) for objective in settings.objectives)
     weighed = len(settings.reward_weights or getattr(settings, "kl_budgets", None) or ())
     return EnvSpaces.single(

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from numpy.typing import ArrayLike
 
 from tandem.collection.source import Experience, Snapshot, Source
 from tandem.envs.calls import Call
@@ -20,6 +19,7 @@ from tandem.learn.compilation import Compiled
 from tandem.learn.learner import Totals
 from tandem.learn.seeds import Stream, key_for
 from tandem.replay.streams import blocks
+from tandem.spaces.nesting import row_at
 from tandem.spaces.transitions import Transition, pack_first_step, pack_transition
 from tandem.storage.arrays import from_arrays, to_arrays
 from tandem.types import (
@@ -85,7 +85,7 @@ class UserStream(Source):
             actor_state = ActorState(row.carry, state.exploration, state.key)
             results = self._explore(self._with_steps(weights), row.step, actor_state)
             action, extras, after = jax.tree.map(np.asarray, results)
-            if not np.isfinite(action).all():
+            if not all(np.isfinite(part).all() for part in jax.tree.leaves(action)):
                 raise RunError(f"The policy gave the action {action} at step {state.steps}.")
             chosen = Row(self.blank.step._replace(action=action), after.carry, extras)
             self.state = state._replace(
@@ -160,7 +160,8 @@ class UserStream(Source):
         asked, chosen = self.state.asked, self.state.chosen.step.action
         if not (asked.alive and _same_observation(asked, step)):
             return False
-        return np.array_equal(np.ravel(action), np.ravel(self._to_env(chosen)))
+        answer, leaves = self._to_env(chosen), self._actor.interface.agent_codec.actions.layout.leaves
+        return all(np.array_equal(np.ravel(leaf.of(action)), np.ravel(leaf.of(answer))) for leaf in leaves)
 
     def _row_of(self, start: RawStep) -> Row:
         """The open episode's last row if this is its observation, or else the first row of a new one."""
@@ -169,9 +170,8 @@ class UserStream(Source):
             return latest
         return self.blank._replace(step=start)
 
-    def _to_env(self, action: np.ndarray) -> ArrayLike:
-        raw = self._actor.interface.agent_codec.to_env(action)
-        return raw if raw.dtype.kind == "f" else raw[()]
+    def _to_env(self, action: Tree) -> RawValue:
+        return row_at(self._actor.interface.agent_codec.to_env(batched(action)), 0)
 
     def _warn_of_gap(self) -> None:
         if not self._warned:
@@ -184,7 +184,7 @@ class UserStream(Source):
 
     def _explore_once(
         self, weights: Weights, step: RawStep, state: ActorState
-    ) -> tuple[Array, Tree, ActorState]:
+    ) -> tuple[Tree, Tree, ActorState]:
         step, carry, exploration = batched((step, state.carry, state.exploration))
         action, extras, after = self._actor.explore(weights, step, ActorState(carry, exploration, state.key))
         action, extras, carry, exploration = unbatched((action, extras, after.carry, after.exploration))

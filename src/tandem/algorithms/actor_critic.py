@@ -35,9 +35,11 @@ from tandem.learn.normalizers import RETURN_RANGE
 from tandem.nets.heads import Critics
 from tandem.nets.layers import MLP, rescaled, split
 from tandem.ops.distributions import ByTeam, Distribution, Gaussian, TanhGaussian
+from tandem.ops.product import Product, sample_choices
 from tandem.ops.values import CategoricalValue, MixtureValue, ScalarValue, ValueHead
 from tandem.settings.actor_critic import ActorCritic
-from tandem.spaces.spec import Spec
+from tandem.spaces.choices import Parts
+from tandem.spaces.spec import Spec, continuous_size
 from tandem.types import Array, Batch, EncodedStep, Key, Metrics, Shape, T, Tree, team_step
 
 Output = TypeVar("Output")  # of a policy's network
@@ -80,14 +82,6 @@ def value_head(settings: ActorCritic) -> ValueHead:
     if settings.critic == "mixture":
         return MixtureValue(settings.mixture_components, settings.mixture_samples, settings.mixture_scale)
     return ScalarValue()
-
-
-def lowest(raw: Array, values: Array) -> Array:
-    """Of outputs [M, B, N, C, P], those of the critic whose `values` [M, B, N or 1, C] are lowest."""
-    best, least = raw[0], values[0]
-    for other, value in zip(raw[1:], values[1:], strict=True):
-        best, least = jnp.where((value < least)[..., None], other, best), jnp.minimum(value, least)
-    return best
 
 
 class Networks:
@@ -199,7 +193,10 @@ class Networks:
             loss, metrics = policy_loss(team, fitted, models, batch, context)
             extra, extra_metrics = team.extra_losses(view(team, output, mask, context), team_batch, context)
             rough, rough_metrics = smoothness_loss(
-                team, lambda features: view(team, policy(features, None), None, context), models[torso], batch
+                team,
+                lambda features, mask: view(team, policy(features, mask), mask, context),
+                models[torso],
+                batch,
             )
             return loss + extra + rough, metrics | extra_metrics | rough_metrics
 
@@ -262,9 +259,8 @@ def _unflat(rows: Shape, tree: T) -> T:
 def _exploration(spec: Spec[ActorCritic]) -> Exploration | None:
     """Discrete actions are simply sampled."""
     if not spec.teams:
-        return (
-            None if spec.discrete else Exploration(correlated_noise, np.zeros(spec.action_size, np.float32))
-        )
+        size = continuous_size(spec)
+        return Exploration(correlated_noise, np.zeros(size, np.float32)) if size else None
 
     def explore(
         models: Models, step: EncodedStep, policy: ByTeam, noise: dict[str, Array], context: Context
@@ -287,8 +283,13 @@ def _exploration(spec: Spec[ActorCritic]) -> Exploration | None:
 
 def correlated_noise(
     models: Models, step: EncodedStep, policy: Distribution, noise: Array, context: Context
-) -> tuple[Array, Array]:
+) -> tuple[Tree, Array]:
     """Standard normal noise at every step, but remembering some of the last, which explores further."""
+    if isinstance(policy, Product) and policy.continuous is not None:
+        noise_key, choice_key = jax.random.split(context.key)
+        noise_context = dataclasses.replace(context, key=noise_key)
+        values, noise = correlated_noise(models, step, policy.continuous, noise, noise_context)
+        return Parts(values, sample_choices(policy, choice_key, 1)[..., 0, :]), noise
     assert isinstance(policy, Gaussian | TanhGaussian)
     kept = jnp.where(step.first[..., None], 0, context.settings.noise_correlation)
     noise = kept * noise + jnp.sqrt(1 - kept**2) * jax.random.normal(context.key, noise.shape)

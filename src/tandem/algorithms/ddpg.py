@@ -14,7 +14,8 @@ import jax
 import jax.numpy as jnp
 from jax.lax import stop_gradient
 
-from tandem.algorithms.actor_critic import Networks, lowest
+from tandem.algorithms.actor_critic import Networks
+from tandem.algorithms.pessimism import lowest
 from tandem.algorithms.teams import Team, critic_input
 from tandem.learn.algorithm import Algorithm, Context, Models, Target
 from tandem.nets.heads import POLICY_GAIN

@@ -14,8 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.lax import stop_gradient
 
-from tandem.algorithms.actor_critic import Networks, lowest, value_head
+from tandem.algorithms.actor_critic import Networks, value_head
 from tandem.algorithms.ddpg import ascent_loss, with_noise
+from tandem.algorithms.pessimism import lowest
 from tandem.algorithms.teams import Team, critic_input
 from tandem.learn.algorithm import (
     Algorithm,

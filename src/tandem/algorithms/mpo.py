@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
@@ -15,25 +16,38 @@ import jax.numpy as jnp
 import numpy as np
 from jax.lax import stop_gradient
 
-from tandem.algorithms.actor_critic import Networks, lowest
+from tandem.algorithms.actor_critic import Networks
 from tandem.algorithms.mpo_duals import dual_group, multipliers_of, positive, times
+from tandem.algorithms.pessimism import has_dense_rewards, in_turn, lowest
 from tandem.algorithms.teams import Team, critic_input
 from tandem.errors import UsageError
 from tandem.learn.algorithm import Algorithm, Context, Group, Models, Rescaling, Stage, Target
-from tandem.nets.heads import CategoricalHead, GaussianHead
+from tandem.nets.heads import PolicyHead, policy_head
 from tandem.ops import mpo
-from tandem.ops.distributions import Categorical, Distribution, Gaussian, TanhGaussian
+from tandem.ops.distributions import Categorical, Distribution, Gaussian
+from tandem.ops.product import (
+    Product,
+    choice_entropies,
+    choice_kls,
+    gaussian_of,
+    sample_choices,
+    squashed,
+    uniform_choices,
+)
 from tandem.settings.mpo import MPO
 from tandem.settings.objectives import QValueObjective
-from tandem.spaces.spec import Spec
-from tandem.types import Array, Batch, EncodedStep, Key, Metrics, row_shares
+from tandem.spaces.choices import Parts, continuous_part
+from tandem.spaces.spec import Spec, choice_counts, continuous_size
+from tandem.types import Array, Batch, EncodedStep, Key, Metrics, Tree, row_shares
+
+Output = Gaussian | Categorical | Product  # of the policy's network
 
 
 class Candidates(NamedTuple):
     """Actions of the target policy, and what the target critics make of them."""
 
-    policy: Gaussian | Categorical
-    actions: Array | None  # [B, N, D] before any tanh; None when all discrete actions are candidates
+    policy: Output
+    actions: Tree  # [B, N, D] before any tanh, or such `Parts`; None when every index is a candidate
     log_prior: Array  # [B, N]
     raw: Array  # [M, B, N, C, P] each critic's outputs
 
@@ -41,11 +55,38 @@ class Candidates(NamedTuple):
 class EStep(NamedTuple):
     """What the policy's loss needs, frozen for all the M-steps."""
 
-    policy: Gaussian | Categorical
-    actions: Array | None
+    policy: Output
+    actions: Tree
     log_prior: Array
     q: Array  # [B, N, K], with a last column for the bounds penalty if there is one
     solved: Array | None  # [B, K] the solved temperatures, the same in every row
+
+
+class Fit(NamedTuple):
+    """The M-step of a policy's continuous part, or of its discrete one."""
+
+    loss: Array
+    kls: dict[str, Array]  # from the target policy, by the kind of constraint
+    from_broad: Array  # [B] the KL from a broad policy
+    metrics: Metrics  # each [B]
+
+
+def _fits(policy: Output, e_step: EStep, weights: Array, shares: Array) -> Iterator[Fit]:
+    target, actions = e_step.policy, e_step.actions
+    if isinstance(policy, Categorical) and isinstance(target, Categorical):
+        fitted = mpo.fit_categorical(policy, target, weights, shares)
+        yield Fit(*fitted, policy.kl(policy.uniform()), {"policy/entropy": policy.entropy()})
+    if isinstance(policy, Product) and isinstance(target, Product):
+        fitted = mpo.fit_choices(policy, target, actions.choices, weights, shares)
+        # A value that is never sampled is never weighed. The KL in this direction keeps each one in play.
+        from_broad = choice_kls(uniform_choices(policy), policy).sum(-1)
+        yield Fit(*fitted, from_broad, {"policy/entropy": choice_entropies(policy).sum(-1)})
+        actions = actions.continuous
+    gaussian, target_gaussian = gaussian_of(policy), gaussian_of(target)
+    if gaussian is not None and target_gaussian is not None:
+        fitted = mpo.fit_gaussian(gaussian, target_gaussian, actions, weights, shares)
+        from_broad = gaussian.kl_by_dimension(Gaussian(jnp.zeros(()), jnp.ones(()))).sum(-1)
+        yield Fit(*fitted, from_broad, {"policy/stddev": gaussian.stddev.mean(-1)})
 
 
 def build(spec: Spec[MPO], key: Key) -> Algorithm:
@@ -71,18 +112,14 @@ class MPOLosses:
         self.multipliers = multipliers_of(spec.settings)
         self.scored = [o for o in spec.settings.objectives if isinstance(o, QValueObjective)]
         self.objectives = (*(spec.objectives or ("reward",)), *(objective.name for objective in self.scored))
-        self.penalized = spec.settings.epsilon_penalty is not None and not spec.discrete
+        self.penalized = spec.settings.epsilon_penalty is not None and continuous_size(spec) > 0
 
-    def _head(self, team: Team, key: Key) -> CategoricalHead | GaussianHead:
-        inputs = team.torso.size
-        if self.spec.discrete:
-            return CategoricalHead(inputs, self.spec, key)
-        return GaussianHead(inputs, self.spec, key, self.settings.initial_stddev, self.settings.stddev_range)
+    def _head(self, team: Team, key: Key) -> PolicyHead:
+        settings = self.settings
+        return policy_head(team.torso.size, self.spec, key, settings.initial_stddev, settings.stddev_range)
 
-    def _view(
-        self, team: Team, policy: Gaussian | Categorical, mask: Array | None, context: Context
-    ) -> Distribution:
-        return TanhGaussian(policy) if self.settings.squashed and isinstance(policy, Gaussian) else policy
+    def _view(self, team: Team, policy: Output, mask: Array | None, context: Context) -> Distribution:
+        return squashed(policy) if self.settings.squashed else policy
 
     def algorithm(self) -> Algorithm:
         settings = self.settings
@@ -102,8 +139,9 @@ class MPOLosses:
 
     def _duals(self) -> dict[str, Group]:
         settings, every = self.settings, self.settings.policy_every
-        size = self.spec.action_size if settings.per_dimension else 1
-        sizes = {"discrete": 1} if self.spec.discrete else {"mean": size, "stddev": size}
+        dimensions, choices = continuous_size(self.spec), len(choice_counts(self.spec))
+        parts = {"mean": dimensions, "stddev": dimensions, "discrete": choices}
+        sizes = {kind: count if settings.per_dimension else 1 for kind, count in parts.items() if count}
         duals = {"multipliers": self.multipliers.group(sizes, every)}
         if settings.temperature == "learnt":
             start = 3.0 if self.spec.discrete else 1.0 if settings.multi_objective else 10.0
@@ -127,7 +165,10 @@ class MPOLosses:
         following = self._candidates(targets, next_features, batch.next_step, next_key, count)
         probs = jnp.exp(following.log_prior)
         next_values = jnp.sum(probs[..., None] * value.mean(following.raw), 2, keepdims=True)
-        target = self.networks.target(batch, lowest(following.raw, next_values), probs, target_key)
+        next_raw = lowest(following.raw, next_values)
+        if settings.pessimism == "dense":
+            next_raw = jnp.where(has_dense_rewards(batch)[:, None], next_raw, in_turn(following.raw))
+        target = self.networks.target(batch, next_raw, probs, target_key)
 
         def e_step() -> EStep:
             if settings.bootstrap == "shared":
@@ -148,6 +189,20 @@ class MPOLosses:
         inputs = critic_input(features, step)
         if isinstance(policy, Categorical):
             return Candidates(policy, None, policy.log_probs, targets["critic"].at_candidates(inputs, None))
+        actions: Tree
+        if isinstance(policy, Product):
+            gaussian, (continuous_key, choice_key) = gaussian_of(policy), jax.random.split(key)
+            actions = Parts(
+                None if gaussian is None else self._draw(gaussian, continuous_key, count),
+                sample_choices(policy, choice_key, count) if count else policy.mode().choices[:, None],
+            )
+        else:
+            actions = self._draw(policy, key, count)
+        raw = targets["critic"].at_candidates(inputs, self._applied(actions))
+        return Candidates(policy, actions, jnp.full(raw.shape[1:3], -math.log(raw.shape[2])), raw)
+
+    def _draw(self, policy: Gaussian, key: Key, count: int) -> Array:
+        """[B, count, D], or the mean as one sample."""
         rows, size = policy.mean.shape
         if count > 1 and self.settings.mirrored:
             # Drawn flat and then broadcast, which a CPU vectorises: five times as fast as concatenating.
@@ -156,11 +211,11 @@ class MPOLosses:
             noise = (half * np.array([1, -1], np.float32)[:, None, None]).reshape(rows, -1, size)[:, :count]
         else:
             noise = jax.random.normal(key, (rows, count, size)) if count else jnp.zeros((rows, 1, size))
-        actions = policy.mean[:, None] + policy.stddev[:, None] * noise
-        raw = targets["critic"].at_candidates(inputs, self._applied(actions))
-        return Candidates(policy, actions, jnp.full(noise.shape[:2], -math.log(noise.shape[1])), raw)
+        return policy.mean[:, None] + policy.stddev[:, None] * noise
 
-    def _applied(self, actions: Array) -> Array:
+    def _applied(self, actions: Tree) -> Tree:
+        if isinstance(actions, Parts):
+            return actions._replace(continuous=jax.tree.map(self._applied, actions.continuous))
         return jnp.tanh(actions) if self.settings.squashed else actions
 
     def _e_step(self, candidates: Candidates, batch: Batch, context: Context) -> EStep:
@@ -178,8 +233,8 @@ class MPOLosses:
                     f"The objective '{objective.name}' must return [batch, N], here {values.shape[:2]}, "
                     f"but returned {jnp.shape(column)}."
                 )
-        if actions is not None and self.penalized:
-            columns.append(mpo.out_of_bounds_cost(actions))
+        if self.penalized and (continuous := continuous_part(actions)) is not None:
+            columns.append(mpo.out_of_bounds_cost(continuous))
         q = jnp.concatenate([values, *(column[..., None] for column in columns)], -1)
         solved = None
         if self.settings.temperature == "solved":
@@ -197,19 +252,16 @@ class MPOLosses:
         return jnp.append(budgets, context.settings.epsilon_penalty) if self.penalized else budgets
 
     def policy_loss(
-        self, team: Team, policy: Gaussian | Categorical, models: Models, batch: Batch, context: Context
+        self, team: Team, policy: Output, models: Models, batch: Batch, context: Context
     ) -> tuple[Array, Metrics]:
         e_step, shares = context.prepared["e_step"], row_shares(batch.weight)
         weights, temperature_loss, metrics = self._weigh_actions(e_step, models, shares, context)
-        if isinstance(policy, Categorical):
-            fit, kls = mpo.fit_categorical(policy, e_step.policy, weights, shares)
-            from_broad = policy.kl(policy.uniform())
-            metrics["policy/entropy"] = batch.mean(policy.entropy())
-        else:
-            fit, kls = mpo.fit_gaussian(policy, e_step.policy, e_step.actions, weights, shares)
-            from_broad = policy.kl_by_dimension(Gaussian(jnp.zeros(()), jnp.ones(()))).sum(-1)
-            metrics["policy/stddev"] = batch.mean(policy.stddev.mean(-1))
-        loss = fit + temperature_loss + context.settings.prior_weight * batch.mean(from_broad)
+        loss = temperature_loss
+        kls: dict[str, Array] = {}
+        for fit in _fits(policy, e_step, weights, shares):
+            loss = fit.loss + loss + context.settings.prior_weight * batch.mean(fit.from_broad)
+            kls |= fit.kls
+            metrics |= {name: batch.mean(values) for name, values in fit.metrics.items()}
         for kind, kl in kls.items():
             kl = kl if self.settings.per_dimension else kl.sum(keepdims=True)
             budget = getattr(context.settings, f"epsilon_{kind}")

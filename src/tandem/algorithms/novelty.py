@@ -24,10 +24,12 @@ from tandem.errors import UsageError
 from tandem.learn.algorithm import Algorithm, Context, Exploration, Group, Loss, Models, Stage
 from tandem.learn.normalizers import RETURN_RANGE
 from tandem.nets.layers import MLP
-from tandem.ops.distributions import Distribution, legal_only
+from tandem.ops.distributions import Distribution, legal_only, pick
+from tandem.ops.product import branches, masks_in_blocks, mean_over_choices
 from tandem.ops.xla import offset_key
 from tandem.settings.common import Settings
-from tandem.spaces.spec import Spec
+from tandem.spaces.choices import Parts, choices_in_blocks, continuous_part, end_to_end, in_blocks
+from tandem.spaces.spec import Spec, action_vector_size, choice_counts, continuous_size
 from tandem.types import Array, Batch, EncodedStep, Key, Metrics, Tree, branch, row_shares, select
 
 EXPLORER = "explorer"
@@ -49,45 +51,62 @@ _FADE_FROM, _FADE_TO = 0.5, 0.8  # shares of the schedule, so that any run ends 
 
 
 class ExplorerQ(eqx.Module):
-    """Q(s, a) = V(s) + the mean over dimensions of A(s, level), which is cheap to maximise.
+    """Q(s, a) = V(s) + the mean over an action's parts of A(s, level), which is cheap to maximise.
 
-    Discrete actions are one dimension. Continuous ones have three levels each (Seyde et al. 2023, Solving
+    A choice's levels are its values. Continuous dimensions have three each (Seyde et al. 2023, Solving
     Continuous Control via Q-learning), and a replayed action takes its value from the two nearest.
     """
 
     network: MLP
-    shape: tuple[int, int] = eqx.field(static=True)  # dimensions, levels
+    dimensions: int = eqx.field(static=True)
+    choices: tuple[int, ...] = eqx.field(static=True)
     discrete: bool = eqx.field(static=True)
 
     def __init__(self, inputs: int, spec: Spec[Settings], key: Key) -> None:
-        self.discrete = spec.discrete
-        self.shape = (1, spec.action_size) if spec.discrete else (spec.action_size, len(_LEVELS))
-        outputs = 1 + self.shape[0] * self.shape[1]
+        self.dimensions, self.choices, self.discrete = (
+            continuous_size(spec),
+            choice_counts(spec),
+            spec.discrete,
+        )
+        outputs = 1 + len(_LEVELS) * self.dimensions + sum(self.choices)
         self.network = MLP(inputs, outputs, spec.settings, key, hidden=_HIDDEN, gain=0.1)
 
-    def __call__(self, features: Array) -> Array:
-        """From [B, F], each level's value: [B, dimensions, levels]."""
-        outputs = self.network(features)
-        advantages = outputs[:, 1:].reshape(-1, *self.shape)
-        return outputs[:, :1, None] + advantages - advantages.mean(-1, keepdims=True)
+    def __call__(self, features: Array) -> tuple[list[Array], list[Array]]:
+        """From [B, F], each level's value, in blocks [B, parts, levels]: of dimensions, and of choices."""
+        outputs, edge = self.network(features), 1 + len(_LEVELS) * self.dimensions
+        of_choices = jnp.concatenate([outputs[:, :1], outputs[:, edge:]], -1)
+        return branches(outputs[:, :edge], [len(_LEVELS)] * self.dimensions), branches(
+            of_choices, self.choices
+        )
 
-    def taken(self, features: Array, action: Array) -> Array:
-        if self.discrete:
-            shares = jax.nn.one_hot(action[:, None], self.shape[1])
-        else:
-            shares = jnp.maximum(1 - jnp.abs(jnp.clip(action, -1, 1)[..., None] - _LEVELS), 0)
-        return jnp.sum(shares * self(features), -1).mean(-1)
+    def taken(self, features: Array, action: Tree) -> Array:
+        continuous, discrete = self(features)
+        values: list[Array] = []
+        if (scaled := continuous_part(action)) is not None:
+            shares = jnp.maximum(1 - jnp.abs(jnp.clip(scaled, -1, 1)[..., None] - _LEVELS), 0)
+            values.append(jnp.sum(shares * continuous[0], -1))
+        if discrete:
+            choices = action[:, None] if self.discrete else action.choices
+            values += map(pick, discrete, choices_in_blocks(choices, self.choices))
+        return mean_over_choices(values)
 
     def best(self, features: Array, mask: Array | None) -> Array:
-        return legal_only(self(features), None if mask is None else mask[:, None]).max(-1).mean(-1)
+        continuous, discrete = self(features)
+        legal = map(legal_only, discrete, masks_in_blocks(mask, self.choices))
+        return mean_over_choices([block.max(-1) for block in (*continuous, *legal)])
 
-    def act(self, features: Array, mask: Array | None, uniform: Array) -> Array:
-        """The best action, with some noise. `uniform` is [B, 1 + the action's size], from 0 to 1."""
-        values = self(features)
-        if self.discrete:
-            ranks = jnp.where(uniform[:, :1] < _RANDOM_SHARE, uniform[:, 1:], values[:, 0])
-            return jnp.argmax(legal_only(ranks, mask), -1)
-        return jnp.clip(jnp.argmax(values, -1) - 1 + _JITTER * (2 * uniform[:, 1:] - 1), -1, 1)
+    def act(self, features: Array, mask: Array | None, uniform: Array) -> Tree:
+        """The best action, with some noise. `uniform` is [B, 1 + the action vector's size], from 0 to 1."""
+        continuous, discrete = self(features)
+        jitter, scores = jnp.split(uniform[:, 1:], [self.dimensions], -1)
+        values = None
+        if continuous:
+            values = jnp.clip(jnp.argmax(continuous[0], -1) - 1 + _JITTER * (2 * jitter - 1), -1, 1)
+        if not discrete:
+            return values
+        ranks = legal_only(jnp.where(uniform[:, :1] < _RANDOM_SHARE, scores, end_to_end(discrete)), mask)
+        choices = jnp.concatenate([jnp.argmax(block, -1) for block in in_blocks(ranks, self.choices)], -1)
+        return choices[:, 0] if self.discrete else Parts(values, choices)
 
 
 def _mean(values: Array, weight: Array) -> Array:
@@ -182,19 +201,21 @@ def with_explorer(algorithm: Algorithm, spec: Spec[Settings], key: Key, task_val
 
     def explore(
         models: Models, step: EncodedStep, policy: Distribution, turn: Turn, context: Context
-    ) -> tuple[Array, Turn]:
+    ) -> tuple[Tree, Turn]:
         action, state = own.fn(models, step, policy, turn.own, context)
         share = share_of_decisions(models, context)
 
-        def take_turns() -> tuple[Array, Array]:
+        def take_turns() -> tuple[Tree, Array]:
             # One draw for all, since each is slow to compile.
             key = offset_key(context.key, 0, 2**31)
-            uniform = jax.random.uniform(key, (len(step.first), 3 + spec.action_size), jnp.float32)
+            uniform = jax.random.uniform(key, (len(step.first), 3 + action_vector_size(spec)), jnp.float32)
             # A turn lasts two horizons on average, so each policy also starts from where the other got to.
             ended = step.first | (uniform[:, 0] < (1 - context.settings.gamma) / 2)
             draw = jnp.where(ended, uniform[:, 1], turn.draw)
             novel = models[EXPLORER].act(features_of(models, step), step.mask, uniform[:, 2:])
-            return select(draw < share, novel.astype(action.dtype), action), draw
+            return select(
+                draw < share, jax.tree.map(lambda a, like: a.astype(like.dtype), novel, action), action
+            ), draw
 
         action, draw = branch(share > 0, take_turns, lambda: (action, turn.draw))
         return action, Turn(state, draw)

@@ -18,7 +18,7 @@ from tandem.algorithms.kl_control import KLControl
 from tandem.algorithms.smoothness import require_continuous, smoothness_loss
 from tandem.algorithms.teams import Team, assemble, critic_input, teams_of
 from tandem.learn.algorithm import Algorithm, Context, Group, Loss, Models, Stage
-from tandem.nets.heads import CategoricalHead, GaussianHead
+from tandem.nets.heads import policy_head
 from tandem.nets.layers import MLP, split
 from tandem.nets.torso import read_state
 from tandem.ops import ppo
@@ -100,7 +100,7 @@ def build(spec: Spec[PPO], key: Key) -> Algorithm:
         extra, extra_metrics = team.extra_losses(policy, team_batch, context)
         rough, rough_metrics = smoothness_loss(
             team,
-            lambda features: models[team.label("policy")](features_for("policy", features)),
+            lambda features, mask: models[team.label("policy")](features_for("policy", features), mask),
             models[team.label("torso")],
             batch,
         )
@@ -121,7 +121,9 @@ def build(spec: Spec[PPO], key: Key) -> Algorithm:
     losses = {}
     for team in teams:
         policy_key, critic_key = split(team.key)
-        policy = _policy_head(team, settings.initial_stddev, policy_key)
+        start = settings.initial_stddev
+        # With clipped actions, the entropy bonus alone would raise σ without end.
+        policy = policy_head(team.torso.size, team.spec, policy_key, start, bounds=(start / 50, start * 2.5))
         inputs = team.torso.size + team.spec.state_size + centralised * spec.state_size
         critic = MLP(inputs, 1, settings, critic_key, hidden=settings.critic_hidden, gain=0.1)
         adam = functools.partial(Group, direction=optax.scale_by_adam(eps=1e-5))
@@ -146,10 +148,3 @@ def build(spec: Spec[PPO], key: Key) -> Algorithm:
         plan=[Stage(tuple(losses), settings.epochs, settings.minibatches)],
         record=lambda models, step, policy, action, context: policy.log_prob(action),
     )
-
-
-def _policy_head(team: Team, start: float, key: Key) -> CategoricalHead | GaussianHead:
-    if team.spec.discrete:
-        return CategoricalHead(team.torso.size, team.spec, key)
-    # With clipped actions, the entropy bonus alone would raise σ without end.
-    return GaussianHead(team.torso.size, team.spec, key, start, bounds=(start / 50, start * 2.5))

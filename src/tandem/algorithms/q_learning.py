@@ -19,8 +19,10 @@ from tandem.learn.algorithm import Algorithm, Context, Group, Loss, LossOutput, 
 from tandem.nets.layers import MLP, split
 from tandem.nets.mixers import MonotonicMixer, rescaled_mixer
 from tandem.ops.distributions import EpsilonGreedy, pick
+from tandem.ops.product import Product, branches, masks_in_blocks, mean_over_choices
 from tandem.ops.teams import double_q, joined, with_stand_ins
 from tandem.settings.q_learning import QLearning
+from tandem.spaces.choices import choices_in_blocks
 from tandem.spaces.spec import Spec
 from tandem.types import Array, Batch, Key
 
@@ -33,15 +35,23 @@ def agent_values(team: Team, models: Models, team_batch: Batch, context: Context
     torso, q = team.label("torso"), team.label("q")
     values, next_values = models[torso].over(team_batch, models[q])
     _, target = context.targets[torso].over(team_batch, context.targets[q])
-    return pick(values, team_batch.action), double_q(
-        stop_gradient(next_values), target, team_batch.next_step.mask
-    )
+    action, mask, counts = team_batch.action, team_batch.next_step.mask, team.spec.choices
+    if not counts:
+        return pick(values, action), double_q(stop_gradient(next_values), target, mask)
+    taken = map(pick, branches(values, counts), choices_in_blocks(action.choices, counts))
+    online = branches(stop_gradient(next_values), counts)
+    following = map(double_q, online, branches(target, counts), masks_in_blocks(mask, counts))
+    return mean_over_choices(list(taken)), mean_over_choices(list(following))
 
 
 def epsilon_greedy(
     team: Team, q: MLP, features: Array, mask: Array | None, context: Context
-) -> EpsilonGreedy:
-    return EpsilonGreedy(q(features), epsilon(context), mask)
+) -> EpsilonGreedy | Product:
+    """With several choices, each is random or not by itself."""
+    if not (counts := team.spec.choices):
+        return EpsilonGreedy(q(features), epsilon(context), mask)
+    blocks = zip(branches(q(features), counts), masks_in_blocks(mask, counts), strict=True)
+    return Product(None, tuple(EpsilonGreedy(values, epsilon(context), legal) for values, legal in blocks))
 
 
 def epsilon(context: Context) -> Array:
@@ -95,7 +105,8 @@ def build(spec: Spec[QLearning], key: Key) -> Algorithm:
     direction = rmsprop if settings.optimizer == "rmsprop" else optax.scale_by_adam()
     groups = {}
     for team in teams:
-        q = MLP(team.torso.size, team.spec.action_size, settings, team.key, gain=0.1)
+        outputs = 1 + sum(team.spec.choices) if team.spec.choices else team.spec.action_size
+        q = MLP(team.torso.size, outputs, settings, team.key, gain=0.1)
         rescale = None if settings.mixer == "monotonic" else team.rescale  # that mixer sets the units
         groups[team.label("torso")] = Group(team.torso, direction=direction, target=Target())
         groups[team.label("q")] = Group(q, direction=direction, target=Target(), rescale=rescale)

@@ -1,6 +1,9 @@
 """Soft actor-critic (Haarnoja et al. 2018, Soft Actor-Critic Algorithms and Applications).
 
 With discrete actions, each sampled term is an exact sum over the legal ones (Christodoulou 2019).
+Actions with several parts are sampled whole. Their continuous and discrete parts each have a temperature
+(Delalleau et al. 2019, Discrete and Continuous Action Representation for Practical RL in Video Games).
+The choices learn by the score function, since a critic's slope between one-hot vectors means nothing.
 """
 
 from __future__ import annotations
@@ -13,32 +16,62 @@ import jax.numpy as jnp
 import numpy as np
 from jax.lax import stop_gradient
 
-from tandem.algorithms.actor_critic import Networks, lowest
+from tandem.algorithms.actor_critic import Networks
+from tandem.algorithms.pessimism import lowest
 from tandem.algorithms.teams import Team, critic_input
 from tandem.learn.algorithm import Algorithm, Context, Group, Models, Rescaling
-from tandem.nets.heads import CategoricalHead, GaussianHead
+from tandem.nets.heads import PolicyHead, policy_head
 from tandem.ops.distributions import Categorical, Distribution, Gaussian, TanhGaussian
+from tandem.ops.product import (
+    Product,
+    choice_entropies,
+    gaussian_of,
+    sample_choices,
+    score_function_term,
+    squashed,
+    uniform_choices,
+)
 from tandem.settings.sac import SAC
+from tandem.spaces.choices import Parts
 from tandem.spaces.spec import Spec
-from tandem.types import Array, Batch, Key, Metrics, select
+from tandem.types import Array, Batch, Key, Metrics, Tree, select
 
 _STDDEV_BOUNDS = math.exp(-5), math.exp(2)
 _LOG_TEMPERATURE_FLOOR = math.log(1e-6)
+_CHOICE_SAMPLES = 4
+_TEMPERATURES = "sac/temperature", "sac/discrete_temperature"
+
+Output = Gaussian | Categorical | Product  # of the policy's network
 
 
 class Tried(NamedTuple):
-    """The actions that an expectation under the policy runs over: one sample, or all the discrete ones."""
+    """The actions that an expectation under the policy runs over: samples, or all the discrete ones."""
 
-    actions: Array | None  # [B, 1, D]
+    actions: Tree  # [B, 1, D], or `Parts` [B, N], or None for every index
     probs: Array  # [B, N]
-    entropy: Array  # [B]
+    entropy: Array  # [B]; or [B, 2], of the continuous part and of the choices, if there are both
 
 
-def try_actions(policy: Gaussian | Categorical, key: Key) -> Tried:
+def try_actions(policy: Output, key: Key, samples: int = 1) -> Tried:
+    """`samples` is for a `Product`'s choices, which all go with one sample of its continuous values."""
     if isinstance(policy, Categorical):
         return Tried(None, policy.probs, policy.entropy())
+    if isinstance(policy, Product):
+        continuous_key, choice_key = jax.random.split(key)
+        choices, entropy = sample_choices(policy, choice_key, samples), choice_entropies(policy).sum(-1)
+        probs = jnp.full(choices.shape[:2], 1 / samples)
+        if (gaussian := gaussian_of(policy)) is None:
+            return Tried(Parts(None, choices), probs, entropy)
+        tried = try_actions(gaussian, continuous_key)
+        values = jnp.repeat(tried.actions, samples, 1)
+        return Tried(Parts(values, choices), probs, jnp.stack([tried.entropy, entropy], -1))
     action, log_prob = TanhGaussian(policy).sample_and_log_prob(key)
     return Tried(action[:, None], jnp.ones((len(action), 1)), -log_prob)
+
+
+def _total(values: Array) -> Array:
+    """[B], from values that are shaped as `Tried.entropy` is."""
+    return values.sum(1) if values.ndim > 1 else values
 
 
 def rescale_temperature(temperature: dict[str, Array], factors: Rescaling) -> dict[str, Array]:
@@ -50,15 +83,11 @@ def rescale_temperature(temperature: dict[str, Array], factors: Rescaling) -> di
 def build(spec: Spec[SAC], key: Key) -> Algorithm:
     settings = spec.settings
 
-    def head(team: Team, key: Key) -> CategoricalHead | GaussianHead:
-        if spec.discrete:
-            return CategoricalHead(team.torso.size, spec, key)
-        return GaussianHead(team.torso.size, spec, key, 0.8, _STDDEV_BOUNDS)
+    def head(team: Team, key: Key) -> PolicyHead:
+        return policy_head(team.torso.size, spec, key, 0.8, _STDDEV_BOUNDS)
 
-    def view(
-        team: Team, policy: Gaussian | Categorical, mask: Array | None, context: Context
-    ) -> Distribution:
-        return TanhGaussian(policy) if isinstance(policy, Gaussian) else policy
+    def view(team: Team, policy: Output, mask: Array | None, context: Context) -> Distribution:
+        return squashed(policy)
 
     networks = Networks(spec, key, head)
 
@@ -67,10 +96,16 @@ def build(spec: Spec[SAC], key: Key) -> Algorithm:
             return jnp.exp(models["temperature"]["log"])
         return settings.temperature / context.return_scale
 
-    def wanted_entropy(policy: Gaussian | Categorical, context: Context) -> Array:
+    def wanted_entropy(policy: Output, context: Context) -> Array:
         if isinstance(policy, Categorical):
             return context.settings.target_entropy_share * policy.uniform().entropy()
-        return context.settings.target_entropy * spec.action_size
+        continuous = context.settings.target_entropy * spec.action_size
+        if isinstance(policy, Gaussian):
+            return continuous
+        discrete = context.settings.target_entropy_share * uniform_choices(policy).entropy()
+        return (
+            jnp.stack([jnp.full_like(discrete, continuous), discrete], -1) if spec.action_size else discrete
+        )
 
     def prepare(models: Models, batch: Batch, context: Context) -> dict[str, object]:
         action_key, target_key = jax.random.split(context.key)
@@ -85,27 +120,28 @@ def build(spec: Spec[SAC], key: Key) -> Algorithm:
         tried = try_actions(policy, action_key)
         inputs = critic_input(context.targets["torso"].over(batch)[1], batch.next_step)
         raw = context.targets["critic"].at_candidates(inputs, tried.actions)
-        bonus = weight * temperature(models, context) * tried.entropy
+        bonus = _total((weight * temperature(models, context)[..., None] * tried.entropy.T).T)
         next_raw = lowest(raw, networks.value.mean(raw))
         return {"target": networks.target(batch, next_raw, tried.probs, target_key, bonus)}
 
     def policy_loss(
-        team: Team, policy: Gaussian | Categorical, models: Models, batch: Batch, context: Context
+        team: Team, policy: Output, models: Models, batch: Batch, context: Context
     ) -> tuple[Array, Metrics]:
-        tried, alpha = try_actions(policy, context.key), temperature(models, context)
+        tried, alpha = try_actions(policy, context.key, _CHOICE_SAMPLES), temperature(models, context)
         inputs = stop_gradient(critic_input(models["torso"].over(batch)[0], batch.step))
         q = networks.value.mean(models["critic"].at_candidates(inputs, tried.actions)).min(0)[..., 0]
-        loss = -batch.mean(jnp.sum(tried.probs * q, 1) + stop_gradient(alpha) * tried.entropy)
+        loss = -batch.mean(jnp.sum(tried.probs * q, 1) + _total(stop_gradient(alpha) * tried.entropy))
+        if isinstance(policy, Product):
+            loss -= batch.mean(score_function_term(policy, tried.actions.choices, q))
         if settings.temperature is None:
-            loss += alpha * stop_gradient(batch.mean(tried.entropy - wanted_entropy(policy, context)))
-        return loss, {
-            "policy/entropy": batch.mean(tried.entropy),
-            "sac/temperature": alpha * context.return_scale,
-        }
+            loss += batch.mean(_total(alpha * stop_gradient(tried.entropy - wanted_entropy(policy, context))))
+        temperatures = zip(_TEMPERATURES, jnp.atleast_1d(alpha * context.return_scale), strict=False)
+        return loss, {"policy/entropy": batch.mean(_total(tried.entropy)), **dict(temperatures)}
 
     duals = {}
     if settings.temperature is None:
-        start = {"log": np.float32(math.log(settings.initial_temperature))}
+        shape = (2,) if spec.choices and spec.action_size else ()
+        start = {"log": np.full(shape, math.log(settings.initial_temperature), np.float32)}
         duals["temperature"] = Group(
             start, lr="dual_lr", dual=True, every=settings.policy_every, rescale=rescale_temperature
         )

@@ -16,26 +16,33 @@ from tandem.errors import UsageError
 from tandem.nets.torso import Torso
 from tandem.ops.distributions import Distribution
 from tandem.settings.common import Settings
-from tandem.spaces.spec import Spec
-from tandem.types import Array, Batch, Metrics
+from tandem.spaces.choices import continuous_part
+from tandem.spaces.spec import Spec, continuous_size
+from tandem.types import Array, Batch, Metrics, Tree
 
 _ROUNDING = 0.01  # smaller changes are penalised by their square, so that the gradient is continuous
 
 
 def require_continuous(spec: Spec[Settings]) -> None:
-    if getattr(spec.settings, "smoothness", 0) and all(t.discrete for t in spec.teams.values() or [spec]):
+    if getattr(spec.settings, "smoothness", 0) and not any(
+        map(continuous_size, spec.teams.values() or [spec])
+    ):
         raise UsageError("'smoothness' needs continuous actions, and these are discrete: leave it out.")
 
 
 def smoothness_loss(
-    team: Team, policy_at: Callable[[Array], Distribution], torso: Torso, batch: Batch
+    team: Team, policy_at: Callable[[Array, Array | None], Distribution], torso: Torso, batch: Batch
 ) -> tuple[Array, Metrics]:
-    """The penalty and its metric. `policy_at` gives the team's policy on some of the `torso`'s features."""
+    """The penalty and its metric. `policy_at` gives the policy on the `torso`'s features and a mask."""
     weight = getattr(team.spec.settings, "smoothness", 0)
-    if not weight or team.spec.discrete:
+    if not weight or not continuous_size(team.spec):
         return jnp.zeros(()), {}
     team_batch = team.batch(_one_step(batch))
-    before, after = (jnp.clip(policy_at(features).mode(), -1, 1) for features in torso.over(team_batch))
+    masks = team_batch.step.mask, team_batch.next_step.mask
+    modes: list[Tree] = [
+        continuous_part(policy.mode()) for policy in map(policy_at, torso.over(team_batch), masks)
+    ]
+    before, after = (jnp.clip(mode, -1, 1) for mode in modes)
     changes = jnp.where(team_batch.next_step.alive[..., None], after - before, 0)
     penalty, change = (team_batch.mean(sizes.mean(-1)) for sizes in (roughness(changes), jnp.abs(changes)))
     return weight * penalty, {team.label("policy/action_change"): change}

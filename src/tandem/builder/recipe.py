@@ -141,7 +141,7 @@ class Recipe:
         use_compilation_cache()
         interface = Interface(spaces, self.settings, f"'{self.name}'")
         if to_train and not self.settings.is_restored:
-            for caution in self.settings.cautions(spaces.several_agents):
+            for caution in self.settings.cautions(spaces.several_agents) + spaces.cautions():
                 logger.warning("%s", caution)
         build = self.user_build or importlib.import_module(FAMILIES[_family_of(self.settings)]).build
         algorithm = build(interface.spec, key_for(self.settings.seed, Stream.BUILD))

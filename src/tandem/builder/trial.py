@@ -12,6 +12,7 @@ from tandem.learn.actor import Actor
 from tandem.learn.algorithm import Algorithm, Group, Loss
 from tandem.learn.cycle import Cycle
 from tandem.learn.learner import Parameters
+from tandem.spaces.choices import Parts
 from tandem.trees import by_name
 from tandem.types import Rollout, Tree, repeated
 
@@ -57,6 +58,11 @@ def _try_acting(actor: Actor) -> None:
     state = actor.initial_state(_ROWS, _KEY)
     try:
         action, carry = jax.eval_shape(actor.exploit, weights, step, state.carry)
+        if isinstance(step.action, Parts) and not isinstance(action, Parts):
+            raise UsageError(
+                "These actions have several parts, so the policy must give a tandem.ops.Product, "
+                "as tandem.nets.ProductHead does. Of the built-in algorithms, mpo, sac and ppo take them."
+            )
         _require_like(action, step.action, "The action of the policy's `mode()`")
         _require_like(carry.memory, state.carry.memory, "The policy's next memory")
         action, extras, after = jax.eval_shape(actor.explore, weights, step, state)

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tandem.spaces.choices import continuous_part
+from tandem.spaces.spec import Interface
 from tandem.types import Array, Joint, RawStep, select
 
 
@@ -19,17 +21,16 @@ class ActionChange(NamedTuple):
     before: Mapping[str, tuple[Array, Array]]  # as `_actions` gives them
 
     @classmethod
-    def empty(cls, step: RawStep) -> ActionChange:
+    def empty(cls, step: RawStep, interface: Interface) -> ActionChange:
         zeros = np.zeros(len(step.first), np.float32)
-        before = {
-            name: (action, np.zeros_like(acted)) for name, (action, acted) in _actions(step, np).items()
-        }
+        actions = _actions(step, np) if interface.scales_actions else {}
+        before = {name: (action, np.zeros_like(acted)) for name, (action, acted) in actions.items()}
         return cls(zeros, zeros, before)
 
     def after(self, step: RawStep, written: Array, xp: ModuleType = np) -> ActionChange:
         """With a step of every copy taken in."""
         sums, counts = (xp.where(written & step.first, 0, total) for total in (self.sums, self.counts))
-        actions = _actions(step, xp)
+        actions = _actions(step, xp) if self.before else {}
         for name, (action, acted) in actions.items():
             before, had_acted = self.before[name]
             counted = (acted & had_acted).reshape(len(written), -1) & written[:, None]
@@ -38,7 +39,7 @@ class ActionChange(NamedTuple):
         return ActionChange(sums, counts, select(written, actions, self.before, xp))
 
     def figures(self, copy: int) -> dict[str, float]:
-        """None if no action is continuous."""
+        """Nothing, unless there are continuous actions with bounds."""
         return {"action_change": float(self.sums[copy] / max(self.counts[copy], 1))} if self.before else {}
 
 
@@ -50,7 +51,7 @@ def _actions(step: RawStep, xp: ModuleType) -> dict[str, tuple[Array, Array]]:
     else:
         found = {"": (step.action, ~step.first)}
     return {
-        name: (xp.clip(action, -1, 1), acted)
+        name: (xp.clip(values, -1, 1), acted)
         for name, (action, acted) in found.items()
-        if action.dtype.kind == "f"
+        if (values := continuous_part(action)) is not None
     }

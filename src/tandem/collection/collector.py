@@ -21,7 +21,7 @@ from tandem.learn.actor import Actor, ActorState, Weights
 from tandem.learn.compilation import Compiled
 from tandem.learn.seeds import Stream, key_for, seed_for
 from tandem.process.watchdog import Watch, unwatched
-from tandem.storage.arrays import from_arrays, to_arrays, under
+from tandem.storage.arrays import from_arrays, to_arrays
 from tandem.trees import by_name
 from tandem.types import RawStep, Rollout, Row, Tree, on_cpu, repeated, select, stack
 
@@ -138,9 +138,10 @@ class LocalCollector(Source):
         self._state = from_arrays(self._state, arrays, "state")
         self._step = from_arrays(self._step, arrays, "step")
         self._life, self.steps = description["life"], description["steps"]
-        actions = under(arrays, "actions") or arrays.get("actions")  # a dict by team, or one array
-        if not self._actor.settings.replay_episodes:
-            actions = None
+        actions, blank = None, self._actor.codec.blank().action
+        names = list(by_name({"actions": blank}))
+        if self._actor.settings.replay_episodes and names[0] in arrays:
+            actions = jax.tree.unflatten(jax.tree.structure(blank), [arrays[name] for name in names])
         times = description["times"]
         times = times | {"calls": times["calls"][: len(calls)]}  # those of a callback that failed are undone
         return self.envs.replay(actions, times, calls, self._step)

@@ -20,6 +20,7 @@ from tandem.learn.compilation import Compiled, SharedPrograms
 from tandem.learn.cycle import Cycle, Report, TrainState
 from tandem.learn.learner import Totals
 from tandem.learn.seeds import Stream, key_for
+from tandem.spaces.spec import Codec
 from tandem.trees import by_name, fill
 from tandem.types import Array, Key, RawStep, Rollout, Row, batched
 
@@ -41,7 +42,7 @@ class Faults(NamedTuple):
     """What went wrong at each of a rollout's T steps."""
 
     values: RawStep  # [T] for each leaf: 0, or the NaN or infinity that it held
-    stuck: dict[str, Array]  # [T] for each agent, whether it had no legal action
+    stuck: dict[str, Array]  # [T] for each agent, as `Program.stuck` gives it
     steps: Array  # [T] environment steps taken
 
 
@@ -89,7 +90,7 @@ def collect(
     collection, (rows, (steps, ended, _), figures, sums) = jax.lax.scan(tick, collection, length=ticks)
     totals = {f"train/{name}": _total(values, ended) for name, values in figures.items()}
     totals |= {f"train/{name}": _total(values, ended & ~jnp.isnan(values)) for name, values in sums.items()}
-    stuck: dict[str, Array] = {agent: jnp.any(flags, 1) for agent, flags in program.stuck(rows.step).items()}
+    stuck: dict[str, Array] = {agent: jnp.max(codes, 1) for agent, codes in program.stuck(rows.step).items()}
     faults = Faults(jax.tree.map(_not_finite, rows.step), stuck, steps.sum(1))
     return collection, Rollout(rows, jnp.ones(steps.shape, bool), steps.sum(dtype=jnp.int32)), totals, faults
 
@@ -232,7 +233,7 @@ class _Cycling(NamedTuple):
         return jax.lax.while_loop(unfinished, another, (state, collection, Cycles(blank, totals, zero, zero)))
 
 
-def refuse_faults(faults: Faults, steps: int) -> None:
+def refuse_faults(faults: Faults, codec: Codec, steps: int) -> None:
     """Raise for the earliest, as a Python loop would have. `steps` are the run's, after that rollout."""
     faults = jax.tree.map(np.asarray, faults)
     bad = np.any([values != 0 for values in jax.tree.leaves((faults.values, faults.stuck))], axis=0)
@@ -243,4 +244,4 @@ def refuse_faults(faults: Faults, steps: int) -> None:
     step = steps - int(faults.steps[tick + 1 :].sum())
     require_finite({"action": values.action}, "The policy", step - int(faults.steps[tick]))
     require_finite(values, "The environment", step)
-    require_legal_actions(stuck)
+    require_legal_actions(stuck, codec, step)

@@ -43,7 +43,11 @@ class CompiledPlayer:
         info: dict[str, Array] = {key: np.zeros(count, np.float32) for key in program.info_keys}
         carry = repeated(self._actor.blank_carry(), count)
         playing = _Playing(
-            copies, carry, np.arange(count) < len(seeds), info, ActionChange.empty(copies.step)
+            copies,
+            carry,
+            np.arange(count) < len(seeds),
+            info,
+            ActionChange.empty(copies.step, program.interface),
         )
         padded = np.resize(np.array(seeds, np.uint32), count)
         going_on, steps, ticks = len(seeds), 0, _FIRST_TICKS
@@ -55,7 +59,7 @@ class CompiledPlayer:
             going_on, steps = int(step.alive.sum()), int(lengths.sum())
             require_finite({"action": step.action}, BLAME[0], steps)
             require_finite(step, BLAME[1], steps)
-            require_legal_actions(program.stuck(step))
+            require_legal_actions(program.stuck(step), program.interface.codec, steps)
             ticks = int(np.clip(ticks * _SECONDS_A_CALL / (time.perf_counter() - started), 1, 4 * ticks))
         ended = jax.device_get(playing._replace(copies=playing.copies._replace(state=[])))
         episodes = [episode_of(ended.copies, ended.info, index) for index in range(len(seeds))]

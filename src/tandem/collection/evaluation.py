@@ -139,7 +139,7 @@ class Evaluator:
         state = actor.initial_state(envs.count, np.zeros(2, np.uint32))
         loop = act_and_step(envs, exploit, step, state, BLAME)
         waiting = [list(share) for share in shares]
-        steps, change = 0, ActionChange.empty(step)
+        steps, change = 0, ActionChange.empty(step, self._actor.interface)
 
         def scored(column: int, episode: Episode) -> Episode:
             return episode._replace(info=change.figures(column) | episode.info)
@@ -176,7 +176,8 @@ def _with_time_limit(interface: Interface, steps: int | None) -> Interface:
 
 
 def require_same_spaces(actor: Actor, factory: EnvFactory) -> None:
-    trained, found = actor.interface.spaces, factory.spaces
+    trained = actor.interface.spaces
+    found = factory.spaces.as_of(trained.revision)
     if list(found.agents) != list(trained.agents) or found.reward_size != trained.reward_size:
         raise UsageError(
             f"{factory.label} has other agents or rewards than those that the policy was trained with."

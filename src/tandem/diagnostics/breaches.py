@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -14,6 +14,7 @@ from gymnasium import Space, spaces
 from numpy.typing import ArrayLike
 
 from tandem.spaces.agent import AgentCodec
+from tandem.spaces.nesting import leaves
 from tandem.spaces.observations import Layout, Measured, Packed
 from tandem.spaces.spec import Interface
 from tandem.types import Array, RawStep, RawValue, Shape
@@ -65,7 +66,7 @@ class Breaches:
     def _inspect_values(
         self, space: Space[object], root: str, packed: Packed, shown: Array, team: str
     ) -> None:
-        for name, leaf, _ in _leaves(space, root):
+        for name, leaf, _ in leaves(space, root):
             if name not in packed:  # a mask, or a Sequence
                 continue
             values = np.asarray(packed[name])[shown]
@@ -83,7 +84,7 @@ class Breaches:
         self, space: Space[object], team: str, raw: RawValue, packed: Packed, xp: ModuleType
     ) -> None:
         """Packing casts to the space's type, which would hide these faults."""
-        for name, leaf, path in _leaves(space, "observation"):
+        for name, leaf, path in leaves(space, "observation"):
             if name not in packed:
                 continue
             value = functools.reduce(operator.getitem, path, raw)
@@ -126,18 +127,6 @@ class _WatchedLayout(Layout):
 
     def measured(self, packed: Packed, counted: Array) -> dict[str, Measured]:
         return self._inner.measured(packed, counted)
-
-
-def _leaves(
-    space: Space[object], name: str, path: tuple[str | int, ...] = ()
-) -> Iterator[tuple[str, Any, tuple[str | int, ...]]]:
-    """Each array's packed name, its space, and the keys that lead to it in a raw observation."""
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        parts = space.spaces if isinstance(space.spaces, Mapping) else dict(enumerate(space.spaces))
-        for key, part in parts.items():
-            yield from _leaves(part, f"{name}.{key}", (*path, key))
-    else:
-        yield name, space, path
 
 
 def _bounds(space: Any) -> tuple[ArrayLike, ArrayLike]:

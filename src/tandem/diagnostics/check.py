@@ -19,7 +19,7 @@ from tandem.errors import UsageError
 from tandem.learn.actor import ActorState
 from tandem.learn.seeds import Stream, seed_for
 from tandem.replay.hindsight import Hindsight
-from tandem.settings.common import OffPolicy, TeamSettings
+from tandem.settings.common import OffPolicy, Task, TeamSettings
 from tandem.settings.names import algorithms_for, settings_named
 from tandem.spaces.agent import AgentCodec
 from tandem.spaces.description import ONLY_AGENT, EnvSpaces
@@ -33,6 +33,9 @@ _LONGEST_EPISODE, _MOST_SECONDS, _MOST_ITEMS = 10_000, 30, 1024
 
 class _AnyAlgorithm(OffPolicy, TeamSettings):
     """Settings that fit every task."""
+
+    def misfit(self, task: Task) -> None:
+        return None
 
 
 @dataclass(repr=False)
@@ -100,7 +103,7 @@ def check(
         interface = Interface(spaces, settings)
         findings = Findings(factory.label, _describe(interface), [])
         _choose_algorithms(spaces, findings)
-        findings.notes += _goal_notes(factory)
+        findings.notes += spaces.cautions() + _goal_notes(factory)
         _Trial(factory, interface, findings).run(episodes)
     finally:
         factory.release()
@@ -248,6 +251,14 @@ def _choose_algorithms(spaces: EnvSpaces, findings: Findings) -> None:
     if several:
         others = ", ".join(name for name in names if name not in findings.algorithms)
         findings.notes.append(f"With 'reward_weights', which make the rewards one, these fit too: {others}.")
+    if spaces.task.unbounded:
+        others = ", ".join(
+            name for name in algorithms_for(spaces.task._replace(unbounded=False)) if name not in names
+        )
+        findings.notes.append(
+            "Some actions are unbounded, and were tried only near zero or near their one bound. With "
+            f"'action_range', these fit too: {others}."
+        )
     try:
         Interface(spaces, _AnyAlgorithm(reward_weights=(1.0,) * spaces.reward_size if several else None))
     except UsageError as error:

@@ -11,13 +11,15 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnasium import Space, spaces
+from gymnasium import Space
 
 from tandem.envs.adapters.gymnasium_env import reward_size
 from tandem.envs.calls import Call
 from tandem.envs.jax_env import JaxEnv
 from tandem.errors import UsageError, nearest
-from tandem.spaces.description import MASK_KEY, AgentSpaces, EnvSpaces, unsupported
+from tandem.spaces.description import MASK_KEY, AgentSpaces, EnvSpaces
+from tandem.spaces.kinds import is_continuous, unsupported
+from tandem.spaces.nesting import leaves, nested
 from tandem.types import Array, Info, Key, Tree
 
 _ANY_KEY = np.zeros(2, np.uint32)
@@ -202,10 +204,13 @@ def _state_types(first: Tree, later: Tree) -> list[jax.ShapeDtypeStruct]:
     return types
 
 
-def _blank_action(space: Space[object]) -> jax.ShapeDtypeStruct:
-    if space.shape is None:
-        raise unsupported(space, "actions")
-    return jax.ShapeDtypeStruct(space.shape, np.float32 if isinstance(space, spaces.Box) else np.int32)
+def _blank_action(space: Space[object]) -> Tree:
+    shapes = []
+    for _, part, _ in leaves(space, "action"):
+        if part.shape is None:
+            raise unsupported(part, "actions")
+        shapes.append(jax.ShapeDtypeStruct(part.shape, np.float32 if is_continuous(part) else np.int32))
+    return nested(space, iter(shapes))
 
 
 def _describe(env: JaxEnv, info: Info) -> EnvSpaces:

@@ -5,8 +5,10 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Mapping
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -16,7 +18,7 @@ from tandem.spaces.agent import Observed
 from tandem.spaces.description import MASK_KEY
 from tandem.spaces.packing import Presence, pack_joint_step, pack_mask, pack_observation, pack_step
 from tandem.spaces.spec import Interface
-from tandem.types import Array, RawStep, RawValue
+from tandem.types import Array, RawStep, RawValue, Tree
 
 
 class AgentAnswers:
@@ -29,7 +31,7 @@ class AgentAnswers:
         units = [self.rewards.logged(unit) for unit in np.eye(self.size)]
         self._shares = {name: np.array([unit[name] for unit in units], np.float32) for name in units[0]}
 
-    def to_env(self, action: Array) -> Array:
+    def to_env(self, action: Tree) -> RawValue:
         return self.codec.to_env(action, jnp)
 
     def parts(self, observation: RawValue, action: RawValue, answer: Answer) -> Array:
@@ -37,10 +39,10 @@ class AgentAnswers:
             parts = self.rewards.parts(observation, action, answer.reward, answer.observation, jnp)
         return parts.astype(jnp.float32)  # float64, if the user has enabled that
 
-    def may_hold(self, before: RawStep, action: Array, answer: Answer) -> Array:
+    def may_hold(self, before: RawStep, action: Tree, answer: Answer) -> Array:
         """Whether the action that was chosen at `before` may be repeated after `answer`."""
         mask = pack_mask(self.codec, answer.observation, answer.info, xp=jnp)
-        return jnp.array(True) if mask is None else jnp.asarray(mask)[action]
+        return jnp.array(True) if mask is None else self.codec.actions.allows(jnp.asarray(mask), action)
 
     def pack(self, before: RawStep | None, answer: Answer, parts: Array) -> tuple[RawStep, dict[str, Array]]:
         """The step after `before`, or an episode's first, and what it adds to each logged return."""
@@ -57,7 +59,7 @@ class TeamsAnswers:
         self.codec, self.rewards = interface.teams_codec, interface.rewards
         self.size = len(self.codec.agents)
 
-    def to_env(self, action: dict[str, Array]) -> dict[str, Array]:
+    def to_env(self, action: dict[str, Tree]) -> dict[str, RawValue]:
         return self._by_agent(self.codec.to_env(action, jnp))
 
     def parts(self, observation: RawValue, action: RawValue, answer: Answer) -> Array:
@@ -66,12 +68,12 @@ class TeamsAnswers:
             jnp.float32
         )
 
-    def may_hold(self, before: RawStep, action: dict[str, Array], answer: Answer) -> Array:
+    def may_hold(self, before: RawStep, action: dict[str, Tree], answer: Answer) -> Array:
         acted, observed = self._acted(before), self._observe(answer)
         held = jnp.all(acted == self._staying(answer))
         for index, (agent, chosen) in enumerate(self._by_agent(action).items()):
             if (mask := observed[agent].mask) is not None:
-                held &= ~acted[index] | jnp.asarray(mask)[chosen]
+                held &= ~acted[index] | self.codec.agents[agent].actions.allows(jnp.asarray(mask), chosen)
         return held
 
     def pack(self, before: RawStep | None, answer: Answer, parts: Array) -> tuple[RawStep, dict[str, Array]]:
@@ -94,9 +96,13 @@ class TeamsAnswers:
         )
         return step, {name: value.astype(jnp.float32) for name, value in returns.items()}
 
-    def _by_agent(self, by_team: Mapping[str, Array]) -> dict[str, Array]:
+    def _by_agent(self, by_team: Mapping[str, Tree]) -> dict[str, Tree]:
         members = self.codec.members
-        return {agent: by_team[team][index] for team in members for index, agent in enumerate(members[team])}
+        return {
+            agent: jax.tree.map(operator.itemgetter(index), by_team[team])
+            for team in members
+            for index, agent in enumerate(members[team])
+        }
 
     def _acted(self, step: RawStep) -> Array:
         return jnp.concatenate([step.observation.teams[team].alive for team in self.codec.teams])

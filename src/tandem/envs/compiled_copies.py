@@ -16,13 +16,15 @@ from tandem.envs.compiled import Answer, CompiledEnv
 from tandem.envs.compiled_answers import AgentAnswers, TeamsAnswers
 from tandem.envs.episode_info import read_info, sum_names
 from tandem.envs.protocol import BatchStep, Seeds
+from tandem.errors import naming
+from tandem.spaces.agent import AgentCodec
 from tandem.spaces.description import ONLY_AGENT
 from tandem.spaces.goals import SUCCESS
 from tandem.spaces.masks import refuse_late_mask, refuse_unread_mask, warn_of_unobeyed_masks
 from tandem.spaces.packing import no_legal_action
-from tandem.spaces.spec import Interface
+from tandem.spaces.spec import Codec, Interface
 from tandem.spaces.teams import TeamsCodec
-from tandem.types import Array, Episode, Joint, Key, RawStep, T, Tree, branch, select
+from tandem.types import Array, Episode, Joint, Key, RawStep, T, TimeStep, Tree, branch, select
 
 _WIDENINGS = [(np.float32, np.float64), (np.int32, np.int64)]
 _RESET_ROUNDS, _FEWEST_RESETS = (
@@ -115,14 +117,15 @@ class Program:
         return jax.lax.while_loop(lambda loop: loop[1].any(), start_some, (copies, starting))[0]
 
     def stuck(self, step: RawStep) -> dict[str, Array]:
-        """For each agent that has a mask, where it must act and may not."""
+        """For each agent with a mask: 0 or, where it must act and may not, 1 + the first empty choice."""
         codec = self.interface.codec
         if not isinstance(codec, TeamsCodec):
-            return {} if step.mask is None else {ONLY_AGENT: step.alive & ~step.mask.any(-1)}
+            return {} if step.mask is None else {ONLY_AGENT: _first_empty(codec, step)}
         assert isinstance(step.observation, Joint)
+        teams = step.observation.teams
         flags = {
-            name: team.alive & ~team.mask.any(-1)
-            for name, team in step.observation.teams.items()
+            name: _first_empty(codec.teams[name], team)
+            for name, team in teams.items()
             if team.mask is not None
         }
         return {agent: flags[name][..., i] for name in flags for i, agent in enumerate(codec.members[name])}
@@ -219,10 +222,19 @@ def _numbers(value: Tree, xp: ModuleType) -> Array:
     )
 
 
-def require_legal_actions(stuck: Mapping[str, Array]) -> None:
-    for agent, flags in stuck.items():
-        if flags.any():
-            raise no_legal_action(agent)
+def _first_empty(codec: AgentCodec, step: TimeStep) -> Array:
+    assert step.mask is not None
+    empty = codec.actions.masks.empty(step.mask, jnp if isinstance(step.mask, jax.Array) else np)
+    return (step.alive & empty.any(-1)) * (1 + empty.argmax(-1))
+
+
+def require_legal_actions(stuck: Mapping[str, Array], codec: Codec, step: int) -> None:
+    """`stuck` is from `Program.stuck`."""
+    for agent, codes in stuck.items():
+        if codes.any():
+            masks = (codec.agents[agent] if isinstance(codec, TeamsCodec) else codec).actions.masks
+            with naming(f"At step {step}"):
+                raise no_legal_action(agent, masks.names[int(codes.max()) - 1])
 
 
 class CompiledCopies:
@@ -245,7 +257,9 @@ class CompiledCopies:
         with jax.disable_jit(not self.program.interface.settings.jit):
             self.copies, moves = self.program.step_from_seeds(self.copies, action, starting, seeds)
         copies, moves = jax.tree.map(np.asarray, (self.copies._replace(state=[]), moves))
-        require_legal_actions(self.program.stuck(copies.step))
+        require_legal_actions(
+            self.program.stuck(copies.step), self.program.interface.codec, int(copies.length.max())
+        )
         ended = np.flatnonzero(moves.ended).tolist()
         episodes = [(index, episode_of(copies, moves.info, index)) for index in ended]
         return BatchStep(copies.step, acting | starting, int(moves.steps.sum()), episodes)

@@ -14,6 +14,7 @@ import numpy as np
 from tandem.envs.calls import Call
 from tandem.envs.protocol import BatchStep, Seeds
 from tandem.envs.simulators import Simulators
+from tandem.spaces.nesting import row_at
 from tandem.spaces.spec import Interface
 from tandem.types import RawStep, Tree, select, stack
 
@@ -52,9 +53,7 @@ class Copies:
 
     def step(self, action: Tree) -> BatchStep:
         raw_action = self._codec.to_env(action)
-        actions = {
-            index: action_at(raw_action, index) for index, step in enumerate(self._latest) if step.alive
-        }
+        actions = {index: row_at(raw_action, index) for index, step in enumerate(self._latest) if step.alive}
         seeds = self._begin_episodes(index for index in range(self.count) if index not in actions)
         moved = self.simulators.move(actions, seeds)
         while lost := sorted((actions.keys() | seeds.keys()) - moved.keys()):
@@ -135,7 +134,7 @@ class Copies:
                 assert seed is not None
                 seeds[index] = seed
             elif self._latest[index].alive:
-                actions[index] = action_at(raw_action, index)
+                actions[index] = row_at(raw_action, index)
         # An episode that has gone another way may refuse the old action.
         moved = self.simulators.move(actions, seeds, forgiving=True)
         for index in actions.keys() | seeds.keys():
@@ -146,16 +145,7 @@ class Copies:
 
 
 def _copy(action: Tree) -> Tree:
-    return (
-        {team: array.copy() for team, array in action.items()} if isinstance(action, dict) else action.copy()
-    )
-
-
-def action_at(action: Tree, index: int) -> Tree:
-    """One copy's action. A scalar Box gets an array with no axes, as its space demands."""
-    if isinstance(action, dict):
-        return {name: action_at(part, index) for name, part in action.items()}
-    return action[index, ...] if action.dtype.kind == "f" else action[index]
+    return action.copy() if isinstance(action, np.ndarray) else jax.tree.map(np.copy, action)
 
 
 def with_action(step: RawStep, action: Tree) -> RawStep:

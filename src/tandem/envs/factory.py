@@ -3,17 +3,11 @@
 from __future__ import annotations
 
 import functools
-import importlib
-import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, cast
 
-from gymnasium.vector import VectorEnv
-
-from tandem.envs import user_code
-from tandem.envs.adapters import gymnasium_env
-from tandem.envs.adapters.batched_simulators import as_vector_env
-from tandem.envs.adapters.gymnasium_env import GymSimulator
+from tandem.envs import making, user_code
+from tandem.envs.adapters import atari
 from tandem.envs.adapters.gymnasium_vector import GymVector
 from tandem.envs.compiled import CompiledEnv
 from tandem.envs.compiled_copies import CompiledCopies, Program
@@ -31,23 +25,6 @@ from tandem.spaces.goals import GoalRules
 from tandem.spaces.masks import warn_of_unobeyed_masks
 from tandem.spaces.spec import Interface
 
-# Each of these modules has `make(name, **kwargs)`, and is imported only when it is needed.
-_PACKAGES = {
-    "dm_control": "tandem.envs.adapters.dm_control_env",
-    "pettingzoo": "tandem.envs.adapters.pettingzoo_env",
-    "gymnax": "tandem.envs.adapters.gymnax_env",
-    "jaxmarl": "tandem.envs.adapters.jaxmarl_env",
-    "playground": "tandem.envs.adapters.playground_env",
-}
-# The package of an environment's base class, and the module and callable that adapt it.
-_ADAPTERS = {
-    "dm_env": ("tandem.envs.adapters.dm_control_env", "DmSimulator"),
-    "pettingzoo": ("tandem.envs.adapters.pettingzoo_env", "adapt"),
-    "gymnax": ("tandem.envs.adapters.gymnax_env", "adapt"),
-    "jaxmarl": ("tandem.envs.adapters.jaxmarl_env", "adapt"),
-    "mujoco_playground": ("tandem.envs.adapters.playground_env", "adapt"),
-    "tandem": ("tandem.envs.compiled", "adapt"),
-}
 ONE_IN_A_PROCESS = "With subprocesses=True (--subprocesses true), each copy has a process of its own."
 
 
@@ -56,14 +33,20 @@ class EnvFactory:
 
     A compiled environment is pure, so the first serves for all copies, and is compiled only once.
     If `settings` ask for subprocesses, an ordinary environment is never made in this process.
+    A factory with no `settings` may be given their `conventions`.
     """
 
     def __init__(
-        self, env: Any, kwargs: Mapping[str, object] | None = None, settings: Settings | None = None
+        self,
+        env: Any,
+        kwargs: Mapping[str, object] | None = None,
+        settings: Settings | None = None,
+        conventions: making.Conventions | None = None,
     ) -> None:
+        self.conventions = conventions or making.Conventions.of(settings)
         self.given = user_code.absolute(env) if isinstance(env, str) and user_code.is_reference(env) else env
         self.kwargs = dict(kwargs or {})
-        self.is_instance = not isinstance(env, str | type) and (hasattr(env, "step") or _is_gymnax_pair(env))
+        self.is_instance = making.is_instance(env)
         if not (self.is_instance or isinstance(env, str) or callable(env)):
             raise UsageError(f"{env!r:.80} is not an environment: give its name, a maker or an instance.")
         if self.is_instance and self.kwargs:
@@ -84,6 +67,10 @@ class EnvFactory:
     @property
     def label(self) -> str:
         return self.name or getattr(getattr(self.given, "spec", None), "id", None) or code_name(self.given)
+
+    @property
+    def is_atari(self) -> bool:
+        return atari.is_game(self.given)
 
     def peek(self) -> Opened:
         """The first copy, which is kept for the next call of `copies`."""
@@ -113,7 +100,7 @@ class EnvFactory:
     @functools.cached_property
     def shipment(self) -> Shipment:
         """The arguments of a factory like this one, for another process."""
-        return Shipment.of((self.given, self.kwargs))
+        return Shipment.of((self.given, self.kwargs, None, self.conventions))
 
     @functools.cached_property
     def is_batched(self) -> bool:
@@ -135,6 +122,8 @@ class EnvFactory:
     @functools.cached_property
     def defaults(self) -> Mapping[str, object]:
         """The settings that its package implies, such as which observations are the critic's."""
+        if self.conventions.preprocesses(self.given, self.kwargs):
+            return atari.DEFAULTS
         first = None if self.in_subprocesses else self.peek()
         return first.defaults if isinstance(first, GymVector | CompiledEnv) else {}
 
@@ -148,7 +137,7 @@ class EnvFactory:
 
     def open(self, index: int) -> Opened:
         try:
-            opened = _adapt(self.given if self.is_instance else self._make(index))
+            opened = making.adapt(self.given if self.is_instance else self._make(index), self.conventions)
         except Exception as error:
             if self._has_opened:
                 error.add_note(f"The environment could be made once, but not again. {ONE_IN_A_PROCESS}")
@@ -217,58 +206,10 @@ class EnvFactory:
         return self.__dict__ | {"_spare": None, "_programs": {}, "_goal_rules": None}
 
     def _make(self, index: int) -> Any:
-        maker, kwargs = self._maker(), dict(self.kwargs)
-        if "env_index" in _parameters(maker):
-            kwargs["env_index"] = index
+        maker = making.maker_of(self.given, self.kwargs, self.conventions)
         try:
-            return maker(**kwargs)
+            return maker(**making.arguments_for(maker, self.kwargs, index))
         except TypeError as error:
             if "unexpected keyword argument" not in str(error) and "required" not in str(error):
                 raise
             raise UsageError(f"{self.label} cannot be made with env_kwargs={self.kwargs}: {error}") from error
-
-    def _maker(self) -> Callable[..., object]:
-        if not isinstance(self.given, str):
-            return self.given
-        if user_code.is_reference(self.given):
-            return user_code.load_reference(self.given)
-        package, _, name = self.given.partition("/")
-        if package in _PACKAGES:
-            return functools.partial(importlib.import_module(_PACKAGES[package]).make, name)
-        return functools.partial(gymnasium_env.make, self.given)
-
-
-def _parameters(function: Callable[..., object]) -> Mapping[str, inspect.Parameter]:
-    try:
-        return inspect.signature(function).parameters
-    except (TypeError, ValueError):
-        return {}
-
-
-def _is_gymnax_pair(env: object) -> bool:
-    """An environment and its parameters, as `gymnax.make` returns them."""
-    return isinstance(env, tuple) and len(env) == 2 and hasattr(env[0], "step_env")
-
-
-def _adapt(env: Any) -> Opened:
-    if _is_gymnax_pair(env):
-        return importlib.import_module(_PACKAGES["gymnax"]).adapt(*env)
-    if isinstance(env, VectorEnv):
-        return GymVector(env)
-    if batched := as_vector_env(env):
-        return GymVector(batched)
-    bases = [kind.__module__.partition(".")[0] for kind in type(env).__mro__]
-    package = None if "gymnasium" in bases else next((base for base in bases if base in _ADAPTERS), None)
-    if package is None and hasattr(env, "possible_agents"):
-        package = "pettingzoo"
-    if package is not None:
-        module, adapter = _ADAPTERS[package]
-        return getattr(importlib.import_module(module), adapter)(env)
-    missing = [
-        name for name in ("observation_space", "action_space", "reset", "step") if not hasattr(env, name)
-    ]
-    if missing:
-        raise UsageError(
-            f"{env!r:.80} is not an environment: it lacks {', '.join(missing)}. See Gymnasium's Env."
-        )
-    return GymSimulator(env)

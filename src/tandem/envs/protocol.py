@@ -49,7 +49,9 @@ class Opened(Protocol):
     """A freshly made environment, of whatever package, before the settings have been applied to it."""
 
     env: Any
-    spaces: EnvSpaces
+
+    @property
+    def spaces(self) -> EnvSpaces: ...
 
     def close(self) -> None: ...
 

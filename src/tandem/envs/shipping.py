@@ -80,7 +80,7 @@ class _Pickler(cloudpickle.CloudPickler):
         module = sys.modules.get(value.__module__) if isinstance(value, type | types.FunctionType) else None
         if module is not None and module not in self.by_value and not _importable(module.__name__):
             name = getattr(value, "__name__", "")
-            if module.__name__.startswith("_tandem_user_") and getattr(module, name, None) is value:
+            if user_code.FILE_MODULE in module.__name__ and getattr(module, name, None) is value:
                 return user_code.load_reference, (f"{module.__file__}:{name}",)
             cloudpickle.register_pickle_by_value(module)
             self.by_value.add(module)
@@ -120,7 +120,9 @@ def _declare_module(
 
 def _importable(name: str) -> bool:
     package = name.partition(".")[0]
-    return package != "__main__" and any(finder.find_spec(package, None) for finder in sys.meta_path)
+    if package == "__main__" or user_code.FILE_MODULE in name:
+        return False
+    return any(finder.find_spec(package, None) for finder in sys.meta_path)
 
 
 def _portable(spec: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 
 from tandem.envs.calls import Call
 from tandem.envs.protocol import Simulator
+from tandem.errors import UsageError, naming
 from tandem.process.watchdog import GRACE_SECONDS, Watch, unwatched
 from tandem.spaces.spec import Interface
 from tandem.types import Episode, RawStep, Tree
@@ -60,14 +61,17 @@ class LocalSimulators:
                 before = simulator.length
                 try:
                     step = self._step[index](actions[index])
-                except Exception:
+                except Exception as error:
                     if forgiving:
                         continue
+                    if isinstance(error, UsageError):
+                        error.args = (f"At step {simulator.length} of an episode: {error}",)
                     raise
                 episode = None if step.alive else simulator.episode()
                 moved[index] = Moved(step, simulator.length - before, episode)
             elif index in seeds:
-                moved[index] = Moved(self._reset[index](seeds[index]), 0, None)
+                with naming("At an episode's start"):
+                    moved[index] = Moved(self._reset[index](seeds[index]), 0, None)
         return moved
 
     def call(self, call: Call) -> list[object]:

@@ -1,13 +1,16 @@
-"""Finding the user's function by a name such as `path/to/plant.py:make_env`."""
+"""Finding the user's function by a name such as `path/to/plant.py:make_env` or `plants.tank:make_env`."""
 
 import hashlib
 import importlib.util
+import itertools
 import sys
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from tandem.errors import UsageError, nearest
+
+FILE_MODULE = "_tandem_user_"  # how the last part of such a file's module name starts
 
 
 def is_reference(name: str) -> bool:
@@ -33,6 +36,37 @@ def load_reference(reference: str) -> Any:
     return getattr(module, attribute)
 
 
+def import_module(name: str) -> ModuleType:
+    """One that is installed, or else in the current folder. A failure says what was really missing."""
+    package = name.partition(".")[0]
+    if not all(part.isidentifier() for part in name.split(".")):
+        raise UsageError(f"'{name}' is not a module's name: write it as in plants.tank:make_env.")
+    if package not in sys.modules and importlib.util.find_spec(package) is None:
+        if not (Path(package).is_dir() or Path(f"{package}.py").is_file()):
+            raise UsageError(
+                f"There is no module '{package}': install it, or run this in the folder that has it."
+            )
+        _search(Path.cwd())
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise UsageError(f"The module '{name}' could not be imported: {error}") from error
+
+
+def _search(folder: Path) -> None:
+    """Last, so that nothing in it hides an installed package."""
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+
+
+def _project_of(path: Path) -> Path:
+    """The folder above the file's outermost package. With no package, the current one if it is above."""
+    packages = list(itertools.takewhile(lambda folder: (folder / "__init__.py").is_file(), path.parents))
+    if packages:
+        return packages[-1].parent
+    return Path.cwd() if path.is_relative_to(Path.cwd()) else path.parent
+
+
 def _split(reference: str) -> tuple[Path, str]:
     if reference.endswith(".py"):
         raise UsageError(f"Say which function or class of the file to use: {reference}:NAME.")
@@ -43,12 +77,14 @@ def _split(reference: str) -> tuple[Path, str]:
 def _import_file(path: Path) -> ModuleType:
     # The digest keeps apart files of one name, and a file from a package of that name.
     digest = hashlib.sha256(bytes(path) + path.read_bytes()).hexdigest()[:12]
-    name = f"_tandem_user_{digest}"
+    project = _project_of(path)
+    packages = path.parent.relative_to(project).parts  # so that its relative imports work
+    name = ".".join([*(packages if all(map(str.isidentifier, packages)) else ()), FILE_MODULE + digest])
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, path)
         assert spec is not None and spec.loader is not None
-        if str(path.parent) not in sys.path:
-            sys.path.append(str(path.parent))  # so that the file can import its neighbours
+        _search(path.parent)  # so that the file can import its neighbours
+        _search(project)
         sys.modules[name] = module = importlib.util.module_from_spec(spec)
         try:
             spec.loader.exec_module(module)

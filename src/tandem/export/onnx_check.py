@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import collections
 import copy
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -16,6 +18,8 @@ from tandem.export.onnx_graph import named_inputs
 from tandem.inference.deployed import Deployed, DeployedTeam, Inputs
 from tandem.learn.actor import Weights
 from tandem.learn.compilation import Compiled
+from tandem.spaces.action_layout import ContinuousLeaf, DiscreteLeaf
+from tandem.spaces.choices import end_to_end, in_blocks
 from tandem.spaces.observations import Moments, rounded
 from tandem.types import Array, T
 
@@ -32,7 +36,7 @@ def check(files: Mapping[str, bytes], deployed: Deployed, weights: Weights) -> N
     moments = moments["teams"] if deployed.several_agents else dict.fromkeys(deployed.teams, moments)
     sessions = {name: _guarded(_open, content) for name, content in files.items()}
     states = {name: team.blank(_ROWS).state for name, team in deployed.teams.items()}
-    agreed: dict[str, list[Array]] = {name: [] for name in files}
+    agreed: dict[tuple[str, ContinuousLeaf | DiscreteLeaf], list[Array]] = collections.defaultdict(list)
     for step in range(_STEPS):
         inputs = {
             name: _made_up(team, moments[name], deployed, random)._replace(state=states[name])
@@ -44,17 +48,18 @@ def check(files: Mapping[str, bytes], deployed: Deployed, weights: Weights) -> N
             team = deployed.teams[name]
             for rows in (slice(None), slice(1)):
                 feed = {key: _widened(value[rows]) for key, value in named_inputs(inputs[name]).items()}
-                action, *state = _guarded(session.run, None, feed)
-                expected = team.codec.to_env(actions[name][rows])
-                agreed[name].append(_agrees(team, action, expected))
+                outputs, parts = _guarded(session.run, None, feed), team.codec.actions.layout.parts
+                expected = team.codec.to_env(jax.tree.map(operator.itemgetter(rows), actions[name]))
+                for part, found in zip(parts, outputs, strict=False):
+                    agreed[name, part].append(_agrees(part, found, part.leaf.of(expected)))
                 # A choice that was tipped is in the state too.
-                if state and agreed[name][-1].all():
-                    _require_same_state(state[0], states[name][rows])
+                if team.state_size and all(agreed[name, part][-1].all() for part in parts):
+                    _require_same_state(outputs[-1], states[name][rows])
             if step == _STEPS // 2 and team.state_size:
                 states[name][0] = 0
-    for name, flags in agreed.items():
+    for (name, part), flags in agreed.items():
         wrong = 1 - np.concatenate(flags).mean()
-        if wrong > (_TIES if deployed.teams[name].codec.actions.discrete else 0):
+        if wrong > (_TIES if isinstance(part, DiscreteLeaf) else 0):
             where = f" of the team '{name}'" if deployed.several_agents else ""
             raise _refusal(f"{wrong:.1%} of the actions{where} differ from the policy's")
 
@@ -83,13 +88,14 @@ def _widened(value: Array) -> Array:
     return value.astype(np.int64) if value.dtype == np.int32 else value
 
 
-def _agrees(team: DeployedTeam, found: np.ndarray, expected: Array) -> Array:
+def _agrees(part: ContinuousLeaf | DiscreteLeaf, found: np.ndarray, expected: Array) -> Array:
     if found.shape != expected.shape:
         raise _refusal(f"its action has shape {found.shape}, where the policy's has {expected.shape}")
-    space: Any = team.codec.spaces.action
-    if team.codec.actions.discrete:
+    if isinstance(part, DiscreteLeaf):
         return (found == expected).ravel()
-    allowed = _TOLERANCE * (space.high - space.low) + 2 * np.finfo(space.dtype).eps * np.abs(expected)
+    extent = 2 * part.radius.reshape(part.space.shape)
+    extent = np.where(np.isfinite(part.high - part.low), extent, extent + np.abs(expected))
+    allowed = _TOLERANCE * extent + 2 * np.finfo(part.space.dtype).eps * np.abs(expected)
     return (np.abs(found - expected) <= allowed + 2e-7 * np.abs(expected)).ravel()
 
 
@@ -115,8 +121,8 @@ def _made_up(
                 mean, stddev = mean.mean(), stddev.mean()
             value[...] = mean + stddev * random.normal(size=value.shape)
     if inputs.mask is not None:
-        scores = random.random(inputs.mask.shape)
-        inputs.mask[...] = scores >= np.minimum(scores.max(-1, keepdims=True), 0.5)
+        blocks = in_blocks(random.random(inputs.mask.shape), team.codec.actions.masks.counts)
+        inputs.mask[...] = end_to_end([b >= np.minimum(b.max(-1, keepdims=True), 0.5) for b in blocks], np)
     if inputs.reward is not None:
         inputs.reward[...] = random.normal(size=inputs.reward.shape)
     return inputs

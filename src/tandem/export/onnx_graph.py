@@ -17,10 +17,11 @@ from jax.interpreters.partial_eval import dce_jaxpr
 from tandem.errors import UsageError, import_extra
 from tandem.inference.deployed import Deployed, DeployedTeam, Inputs
 from tandem.learn.actor import Weights
-from tandem.spaces.actions import ContinuousActions
+from tandem.spaces.action_layout import ContinuousLeaf, DiscreteLeaf
+from tandem.spaces.actions import Actions
 from tandem.spaces.description import MASK_KEY
 from tandem.spaces.observations import rounded
-from tandem.types import Array
+from tandem.types import Array, Tree
 
 # The newest that onnxruntime 1.20 reads.
 _OPSET, _IR_VERSION = 21, 10
@@ -47,12 +48,14 @@ def convert(deployed: Deployed, weights: Weights, name: str) -> onnx.ModelProto:
             observation, given.get(MASK_KEY), given.get("reward"), inputs[name].present, given.get("state")
         )
         actions, states = deployed.decide(weights, inputs)
-        action, state = _to_env(team, actions[name]), states[name]
-        return (action,) if state is None else (action, state)
+        raw, state = _to_env(team.codec.actions, actions[name]), states[name]
+        return tuple(raw) if state is None else (*raw, state)
 
     (batch,) = jax.export.symbolic_shape("batch")
     shapes = [jax.ShapeDtypeStruct((batch, *array.shape[1:]), array.dtype) for array in examples.values()]
-    outputs = ["action", "next_state"] if team.state_size else ["action"]
+    outputs = [leaf.name for leaf in team.codec.actions.layout.leaves]
+    if team.state_size:
+        outputs.append("next_state")
     model = _to_onnx(policy, shapes, input_names=list(examples), output_names=outputs)
     model.ir_version = _IR_VERSION
     _widen_integers(model.graph)
@@ -114,16 +117,21 @@ def _blank(team: DeployedTeam, rows: int) -> Inputs:
     return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (rows, *leaf.shape[1:])), team.blank(1))
 
 
-def _to_env(team: DeployedTeam, action: Array) -> Array:
-    actions = team.codec.actions
-    if not isinstance(actions, ContinuousActions):
-        # A table, since the converter has no integer remainder for a batch of free size.
-        return jnp.take(actions.to_env(np.arange(actions.size)).astype(np.int32), action, axis=0)
+def _to_env(actions: Actions, action: Tree) -> list[Array]:
+    """An array for each leaf of the action space."""
+    if actions.discrete:
+        # Tables, since the converter has no integer remainder for a batch of free size.
+        tables = actions.to_env(np.arange(actions.size))
+        return [jnp.take(leaf.of(tables).astype(np.int32), action, axis=0) for leaf in actions.layout.leaves]
     raw = actions.to_env(action, jnp)
-    if actions.space.dtype != np.float64:
+    return [_inside(part, part.leaf.of(raw)) for part in actions.layout.parts]
+
+
+def _inside(part: ContinuousLeaf | DiscreteLeaf, raw: Array) -> Array:
+    """The nearest float32 to a float64 bound may lie outside it."""
+    if isinstance(part, DiscreteLeaf) or part.space.dtype != np.float64:
         return raw
-    # The nearest float32 to a float64 bound may lie outside it.
-    low, high = actions.space.low, actions.space.high
+    low, high = part.low, part.high
     inner_low, inner_high = low.astype(np.float32), high.astype(np.float32)
     inner_low = np.where(inner_low < low, np.nextafter(inner_low, np.float32(np.inf)), inner_low)
     inner_high = np.where(inner_high > high, np.nextafter(inner_high, np.float32(-np.inf)), inner_high)

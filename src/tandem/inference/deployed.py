@@ -39,7 +39,7 @@ class Remembered(NamedTuple):
     started: Array | None  # 1 after an episode's first decision
     memory: Tree
     frames: Tree
-    action: Array | None
+    action: Tree
 
 
 class DeployedTeam:
@@ -79,7 +79,7 @@ class DeployedTeam:
             start += blank.size
         return self._structure.unflatten(leaves)
 
-    def remember(self, state: Array, memory: Tree, frames: Tree, action: Array) -> Array:
+    def remember(self, state: Array, memory: Tree, frames: Tree, action: Tree) -> Array:
         kept_action = None if self.recall(state).action is None else action
         leaves = jax.tree.leaves(Remembered(jnp.ones_like(state[..., 0]), memory, frames, kept_action))
         parts = [
@@ -87,11 +87,6 @@ class DeployedTeam:
             for leaf, blank in zip(leaves, self._blanks, strict=True)
         ]
         return jnp.concatenate(parts, -1)
-
-    def applied(self, action: Array) -> Array:
-        """The action as the environment gets it, still in the policy's units."""
-        actions: Any = self.codec.actions
-        return action if actions.discrete else jnp.clip(action, -1, 1) * (actions.radius > 0)
 
 
 class Deployed:
@@ -111,27 +106,27 @@ class Deployed:
 
     def decide(
         self, weights: Weights, inputs: Mapping[str, Inputs], key: Key | None = None
-    ) -> tuple[dict[str, Array], dict[str, Array | None]]:
+    ) -> tuple[dict[str, Tree], dict[str, Array | None]]:
         """Actions in the policy's units, and the next states. With no key, the deterministic ones."""
         return self._decide(weights, inputs, key)[1:]
 
     def explain(
         self, weights: Weights, inputs: Mapping[str, Inputs], key: Key | None = None
-    ) -> tuple[dict[str, Array], dict[str, Array | None], dict[str, Array], Tree]:
+    ) -> tuple[dict[str, Tree], dict[str, Array | None], dict[str, Array], Tree]:
         """What `decide` gives, then the actions' log-probabilities and what the algorithm records."""
         choice, actions, states = self._decide(weights, inputs, key)
-        applied = {name: team.applied(actions[name]) for name, team in self.teams.items()}
+        applied = {name: team.codec.actions.applied(actions[name]) for name, team in self.teams.items()}
         extras = self.actor.record(weights, choice, self._joint(actions))
         return actions, states, self._log_prob(choice, applied), extras
 
     def log_prob(
-        self, weights: Weights, inputs: Mapping[str, Inputs], actions: dict[str, Array]
+        self, weights: Weights, inputs: Mapping[str, Inputs], actions: dict[str, Tree]
     ) -> dict[str, Array]:
         return self._log_prob(self._choose(weights, inputs), actions)
 
     def _decide(
         self, weights: Weights, inputs: Mapping[str, Inputs], key: Key | None
-    ) -> tuple[Choice, dict[str, Array], dict[str, Array | None]]:
+    ) -> tuple[Choice, dict[str, Tree], dict[str, Array | None]]:
         choice = self._choose(weights, inputs)
         actions = self._by_team(
             choice.distribution.mode() if key is None else choice.distribution.sample(key)
@@ -185,10 +180,12 @@ class Deployed:
             TimeStep(joint, None, None, action, reward, jnp.ones(first.shape), first, jnp.ones_like(first))
         )
 
-    def _log_prob(self, choice: Choice, actions: dict[str, Array]) -> dict[str, Array]:
+    def _log_prob(self, choice: Choice, actions: dict[str, Tree]) -> dict[str, Array]:
         """In the environment's units."""
         scaled = self._by_team(choice.distribution.log_prob(self._joint(actions)))
-        return {name: scaled[name] - team.codec.actions.log_volume for name, team in self.teams.items()}
+        return {
+            name: scaled[name] - team.codec.actions.layout.log_volume for name, team in self.teams.items()
+        }
 
     def _joint(self, by_team: dict[str, Tree]) -> Tree:
         return by_team if self.several_agents else by_team[ONLY_AGENT]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import operator
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -15,7 +16,7 @@ from tandem.spaces.agent import AgentCodec
 from tandem.spaces.batches import count_rows, is_listed, require_equal_lengths, rows_of
 from tandem.spaces.description import MASK_KEY, ONLY_AGENT
 from tandem.spaces.packing import pack_mask, require_numbers, stack_agents
-from tandem.types import Array, Info, RawValue, stack
+from tandem.types import Array, Info, RawValue, T, Tree, stack
 
 # Packs one agent's observations, `info` and rewards.
 PackAgent = Callable[[DeployedTeam, RawValue, RawValue, RawValue], Inputs]
@@ -69,19 +70,21 @@ class InputPacker:
     def initial_states(self, rows: int) -> dict[str, np.ndarray]:
         return {agent: np.zeros((rows, team.state_size), np.float32) for agent, team in self.team_of.items()}
 
-    def to_teams(self, by_agent: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    def to_teams(self, by_agent: Mapping[str, T]) -> dict[str, T]:
         """Each agent's [B, ...] as each team's [B, agents, ...]."""
         return {
-            name: np.stack([by_agent[agent] for agent in team.agents], 1) if team.agents else by_agent[name]
+            name: stack_agents(team.agents, by_agent, by_agent[team.agents[0]], axis=1)
+            if team.agents
+            else by_agent[name]
             for name, team in self.teams.items()
         }
 
-    def to_caller(self, by_team: Mapping[str, Array], agents: Any) -> Any:
+    def to_caller(self, by_team: Mapping[str, Tree], agents: Any) -> Any:
         """The inverse, for those in `agents`; one agent's array is bare."""
         if not self.several_agents:
             return by_team[ONLY_AGENT]
         found = {
-            agent: by_team[name][:, index]
+            agent: jax.tree.map(operator.itemgetter((slice(None), index)), by_team[name])
             for name, team in self.teams.items()
             for index, agent in enumerate(team.agents)
         }
@@ -145,7 +148,7 @@ def _pack_masks(codec: AgentCodec, observations: RawValue, info: RawValue, rows:
         pairs = zip(observations, infos_of(info, rows), strict=False)
         return stack([pack_mask(codec, *pair) for pair in pairs])
     masks = info.get(MASK_KEY) if isinstance(info, Mapping) else None
-    if not isinstance(masks, np.ndarray):  # a tuple too has a mask for each row
+    if not isinstance(masks, np.ndarray):  # a tuple too has a mask for each row, and a dict stacked ones
         masks = [(row or {}).get(MASK_KEY) for row in infos_of(info, rows)]
     require_equal_lengths({"observations": rows, "info": len(masks)})
     return pack_mask(codec, observations, {MASK_KEY: masks}, leading=(rows,))
@@ -154,8 +157,18 @@ def _pack_masks(codec: AgentCodec, observations: RawValue, info: RawValue, rows:
 def infos_of(info: object, rows: int) -> Any:
     """`info` for each row, from a list of them or from one dict of stacked values."""
     if isinstance(info, Mapping) and MASK_KEY in info:
-        return [{MASK_KEY: mask} for mask in rows_of(info[MASK_KEY], None, MASK_KEY)]
+        return [{MASK_KEY: mask} for mask in _rows_of_masks(info[MASK_KEY], rows)]
     return [None] * rows if info is None or isinstance(info, Mapping) else info
+
+
+def _rows_of_masks(masks: RawValue, rows: int) -> Sequence[RawValue]:
+    if not isinstance(masks, Mapping):
+        return rows_of(masks, None, MASK_KEY)
+    parts = {key: _rows_of_masks(part, rows) for key, part in masks.items() if part is not None}
+    require_equal_lengths(
+        {"observations": rows} | {f"{MASK_KEY}.{key}": len(part) for key, part in parts.items()}
+    )
+    return [{key: part[row] for key, part in parts.items()} for row in range(rows)]
 
 
 def _pack_reward(team: DeployedTeam, reward: ArrayLike | None, rows: int) -> np.ndarray | None:

@@ -156,7 +156,7 @@ class Actor:
         warm_up = getattr(self.settings, "learning_starts", 0)
         warming_up = weights.non_trainable.steps < warm_up
         if warm_up:
-            action = select(warming_up, self.codec.random_action(warm_up_key, choice.step), action)
+            action = select(warming_up, self.codec.random_action(warm_up_key, step), action)
         action = jax.tree.map(lambda a, blank: jnp.asarray(a, blank.dtype), action, self.codec.blank().action)
         extras = self.record(weights, choice, action)
         if warm_up and self.algorithm.record:

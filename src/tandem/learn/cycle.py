@@ -18,6 +18,7 @@ from tandem.ops.xla import offset_key
 from tandem.replay.feed import Feed, ReplayFeed, RolloutFeed, Sample, Store
 from tandem.replay.priorities import Priorities
 from tandem.settings.common import OffPolicy, OnPolicy
+from tandem.spaces.choices import continuous_part
 from tandem.types import (
     Array,
     Batch,
@@ -267,14 +268,16 @@ def largest_rewards(actor: Actor, statistics: Statistics) -> Totals:
 def actions_at_bounds(actor: Actor, step: RawStep, written: Array) -> Totals:
     """The share of a rollout's continuous actions that are near the bound which each dimension favours."""
     acted = written & ~step.first
-    spec = actor.interface.spec
+    if not actor.interface.scales_actions:
+        return {}
     if not isinstance(step.observation, Joint):
-        return {} if spec.discrete else {"policy/at_bound": _share_at_bound(step.action, acted)}
+        values = continuous_part(step.action)
+        return {} if values is None else {"policy/at_bound": _share_at_bound(values, acted)}
     totals = {}
     for name, team in step.observation.teams.items():
-        if not spec.teams[name].discrete:
+        if (values := continuous_part(step.action[name])) is not None:
             counted = acted[..., None] & step.observation.present[name] & ~team.first
-            totals[f"{name}/policy/at_bound"] = _share_at_bound(step.action[name], counted)
+            totals[f"{name}/policy/at_bound"] = _share_at_bound(values, counted)
     return totals
 
 

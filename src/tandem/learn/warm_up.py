@@ -7,9 +7,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from tandem.ops.distributions import ByTeam, Categorical, Distribution, EpsilonGreedy
 from tandem.spaces.agent import AgentCodec
+from tandem.spaces.choices import in_blocks
 from tandem.spaces.spec import Codec
 from tandem.types import Array, EncodedStep
 
@@ -27,10 +29,11 @@ def random_policy(codec: Codec, step: EncodedStep, policy: Distribution) -> Dist
         return policy.uniform()
     if isinstance(policy, EpsilonGreedy):
         return policy._replace(epsilon=jnp.ones_like(policy.epsilon))
-    size = codec.actions.size
-    if not codec.actions.discrete:
-        return _Uniform(policy, -size * math.log(2), step.first.shape)
-    return _Uniform(policy, -jnp.log(size if step.mask is None else step.mask.sum(-1)), step.first.shape)
+    actions = codec.actions
+    counts = (actions.size,) if actions.discrete else actions.choices
+    mask = np.ones(sum(counts), bool) if step.mask is None else step.mask
+    log_size = sum(jnp.log(block.sum(-1)).sum(-1) for block in in_blocks(mask, counts))
+    return _Uniform(policy, -log_size - actions.layout.size * math.log(2), step.first.shape)
 
 
 class _Uniform:

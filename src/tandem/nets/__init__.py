@@ -3,9 +3,9 @@
 The names here are the public ones, for building your own algorithm.
 """
 
-from tandem.nets.heads import CategoricalHead, Critics, GaussianHead
+from tandem.nets.heads import CategoricalHead, Critics, GaussianHead, ProductHead
 from tandem.nets.layers import MLP, split
 from tandem.nets.memory import unroll
 from tandem.nets.torso import Torso
 
-__all__ = ["MLP", "CategoricalHead", "Critics", "GaussianHead", "Torso", "split", "unroll"]
+__all__ = ["MLP", "CategoricalHead", "Critics", "GaussianHead", "ProductHead", "Torso", "split", "unroll"]

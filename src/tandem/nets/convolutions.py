@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 
+from tandem.errors import UsageError
 from tandem.nets.layers import LayerNorm, Linear, split, uniform_weights
+from tandem.settings.common import Settings
+from tandem.spaces.images import SMALLEST_PICTURE
 from tandem.types import Array, Key
-
-IMAGE_FEATURES = 64
 
 
 class ImageEncoder(eqx.Module):
@@ -26,7 +28,7 @@ class ImageEncoder(eqx.Module):
     projection: Linear
     norm: LayerNorm
 
-    def __init__(self, shape: tuple[int, ...], key: Key) -> None:
+    def __init__(self, shape: tuple[int, ...], size: int, key: Key) -> None:
         height, width = math.ceil(shape[0] / 4), math.ceil(shape[1] / 4)
         channels = 16
         patch_key, projection_key, key = split(key, 3)
@@ -39,8 +41,8 @@ class ImageEncoder(eqx.Module):
             self.biases.append(jnp.zeros(32))
             height, width = math.ceil(height / 2), math.ceil(width / 2)
             channels = 32
-        self.projection = Linear(height * width * channels, IMAGE_FEATURES, projection_key)
-        self.norm = LayerNorm(IMAGE_FEATURES)
+        self.projection = Linear(height * width * channels, size, projection_key)
+        self.norm = LayerNorm(size)
 
     def __call__(self, image: Array) -> Array:
         x = image.reshape(-1, *image.shape[-3:])
@@ -56,12 +58,9 @@ class ImageEncoder(eqx.Module):
         )
         x = jax.nn.relu(self.patches(x))
         for kernel, bias in zip(self.kernels, self.biases, strict=True):
-            x = jax.lax.conv_general_dilated(
-                x, kernel, (2, 2), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC")
-            )
-            x = jax.nn.relu(x + bias)
+            x = jax.nn.relu(_convolve(x, kernel, 2, "SAME") + bias)
         features = jnp.tanh(self.norm(self.projection(x.reshape(-1, math.prod(x.shape[1:])))))
-        return features.reshape(*image.shape[:-3], IMAGE_FEATURES)
+        return features.reshape(*image.shape[:-3], features.shape[-1])
 
 
 class GridEncoder(eqx.Module):
@@ -71,15 +70,70 @@ class GridEncoder(eqx.Module):
     projection: Linear
     norm: LayerNorm
 
-    def __init__(self, shape: tuple[int, ...], key: Key) -> None:
+    def __init__(self, shape: tuple[int, ...], size: int, key: Key) -> None:
         height, width, channels = shape
         patch_key, projection_key = split(key)
         self.patches = Linear(9 * channels, 16, patch_key, gain=math.sqrt(6))
-        self.projection = Linear((height - 2) * (width - 2) * 16, IMAGE_FEATURES, projection_key)
-        self.norm = LayerNorm(IMAGE_FEATURES)
+        self.projection = Linear((height - 2) * (width - 2) * 16, size, projection_key)
+        self.norm = LayerNorm(size)
 
     def __call__(self, grid: Array) -> Array:
         height, width = grid.shape[-3] - 2, grid.shape[-2] - 2
         shifted = [grid[..., i : i + height, j : j + width, :] for i in range(3) for j in range(3)]
         x = jax.nn.relu(self.patches(*shifted))
         return jnp.tanh(self.norm(self.projection(x.reshape(*grid.shape[:-3], height * width * 16))))
+
+
+class LayeredEncoder(eqx.Module):
+    """Convolutions of given sizes with no padding, then a dense layer, all with ReLU (Mnih et al. 2015)."""
+
+    kernels: list[jax.Array]
+    biases: list[Array]
+    projection: Linear
+    strides: tuple[int, ...] = eqx.field(static=True)
+
+    def __init__(
+        self, shape: tuple[int, ...], layers: Sequence[tuple[int, int, int]], size: int, key: Key
+    ) -> None:
+        height, width, inputs = shape
+        projection_key, *keys = split(key, 1 + len(layers))
+        self.kernels, self.biases = [], []
+        for (channels, side, stride), kernel_key in zip(layers, keys, strict=True):
+            if side > min(height, width):
+                raise UsageError(
+                    f"'convolutions' has a kernel of {side}, but an image of {shape[0]} x {shape[1]} is only "
+                    f"{height} x {width} by that layer. Use smaller kernels or strides."
+                )
+            kernel = uniform_weights(
+                kernel_key, (side, side, inputs, channels), side**2 * inputs, math.sqrt(6)
+            )
+            self.kernels.append(jax.device_put(kernel))
+            self.biases.append(jnp.zeros(channels))
+            height, width = (height - side) // stride + 1, (width - side) // stride + 1
+            inputs = channels
+        self.strides = tuple(stride for _, _, stride in layers)
+        self.projection = Linear(height * width * inputs, size, projection_key, gain=math.sqrt(6))
+
+    def __call__(self, image: Array) -> Array:
+        x = jnp.reshape(image, (-1, *image.shape[-3:]))
+        for kernel, bias, stride in zip(self.kernels, self.biases, self.strides, strict=True):
+            x = jax.nn.relu(_convolve(x, kernel, stride, "VALID") + bias)
+        features = jax.nn.relu(self.projection(x.reshape(-1, math.prod(x.shape[1:]))))
+        return features.reshape(*image.shape[:-3], features.shape[-1])
+
+
+def _convolve(x: jax.Array, kernel: jax.Array, stride: int, padding: str) -> jax.Array:
+    return jax.lax.conv_general_dilated(
+        x, kernel, (stride, stride), padding, dimension_numbers=("NHWC", "HWIO", "NHWC")
+    )
+
+
+ConvolutionalEncoder = ImageEncoder | GridEncoder | LayeredEncoder
+
+
+def encoder_for(shape: tuple[int, ...], settings: Settings, key: Key) -> ConvolutionalEncoder:
+    """For images of [height, width, channels]."""
+    if settings.convolutions:
+        return LayeredEncoder(shape, settings.convolutions, settings.image_features, key)
+    is_grid = settings.images == "auto" and 3 <= min(shape[:2]) < SMALLEST_PICTURE
+    return (GridEncoder if is_grid else ImageEncoder)(shape, settings.image_features, key)

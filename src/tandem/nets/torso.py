@@ -11,36 +11,32 @@ import numpy as np
 
 from tandem.errors import UsageError
 from tandem.nets.cells import Cell
-from tandem.nets.convolutions import IMAGE_FEATURES, GridEncoder, ImageEncoder
+from tandem.nets.convolutions import ConvolutionalEncoder, encoder_for
 from tandem.nets.layers import LayerNorm, Linear, split
 from tandem.nets.memory import unroll
+from tandem.ops.product import action_vector
 from tandem.settings.common import Settings
 from tandem.settings.ppo import PPO
-from tandem.spaces.images import SMALLEST_PICTURE
 from tandem.spaces.observations import Feature, flatten
-from tandem.spaces.spec import Spec
+from tandem.spaces.spec import Spec, action_vector_size, choice_counts
 from tandem.types import Array, Batch, EncodedStep, Key, Tree, select
 
 
 class Encoder(eqx.Module):
     """Convolutions for each image, joined to every other array as it is."""
 
-    images: list[ImageEncoder | GridEncoder | None]
+    images: list[ConvolutionalEncoder | None]
     features: tuple[Feature, ...] = eqx.field(static=True)
     size: int = eqx.field(static=True)
 
     def __init__(self, spec: Spec[Settings], key: Key) -> None:
         self.features = tuple(jax.tree.leaves(spec.features))
         keys = split(key, len(self.features))
-
-        def convolutions(shape: tuple[int, ...], key: Key) -> ImageEncoder | GridEncoder:
-            small = spec.settings.images == "auto" and min(shape[:2]) < SMALLEST_PICTURE
-            return GridEncoder(shape, key) if small and min(shape[:2]) >= 3 else ImageEncoder(shape, key)
-
         self.images = [
-            convolutions(f.shape, k) if f.image else None for f, k in zip(self.features, keys, strict=True)
+            encoder_for(feature.shape, spec.settings, key) if feature.image else None
+            for feature, key in zip(self.features, keys, strict=True)
         ]
-        self.size = sum(IMAGE_FEATURES if feature.image else feature.size for feature in self.features)
+        self.size = sum(spec.settings.image_features if f.image else f.size for f in self.features)
 
     def __call__(self, observation: Tree) -> Array:
         parts = zip(jax.tree.leaves(observation), self.features, self.images, strict=True)
@@ -106,7 +102,7 @@ class Torso(eqx.Module):
     embedding: tuple[Linear, LayerNorm | None] | None
     cell: Cell | None
     agents: int = eqx.field(static=True)
-    discrete_actions: int = eqx.field(static=True)
+    choices: tuple[int, ...] = eqx.field(static=True)
     size: int = eqx.field(static=True)
 
     def __init__(self, spec: Spec[Settings], key: Key) -> None:
@@ -114,14 +110,14 @@ class Torso(eqx.Module):
         encoder_key, embedding_key, cell_key = split(key, 3)
         self.encoder = (Encoder if settings.encoder is None else UserEncoder)(spec, encoder_key)
         self.agents = len(spec.agents)
-        self.discrete_actions = spec.action_size if spec.discrete else 0
+        self.choices = choice_counts(spec)
         self.size = self.encoder.size + (self.agents if self.agents > 1 else 0)
         self.norm = LayerNorm(self.encoder.size) if _has_input_norm(settings, self.encoder.size) else None
         self.embedding = self.cell = None
         if settings.recurrent:
             width = settings.memory_size
             norm = None if settings.layer_norm == "off" else LayerNorm(width)
-            self.embedding = Linear(self.size + spec.action_size, width, embedding_key), norm
+            self.embedding = Linear(self.size + action_vector_size(spec), width, embedding_key), norm
             self.cell = Cell(settings.memory_cell, width, width, cell_key)
             self.size += width
 
@@ -176,12 +172,7 @@ class Torso(eqx.Module):
     def _read(self, step: EncodedStep) -> tuple[Array, list[Array]]:
         assert self.embedding is not None and self.cell is not None
         features = self._encode(step)
-        if self.discrete_actions:
-            action = (step.action[..., None] == np.arange(self.discrete_actions, dtype=np.int32)).astype(
-                jnp.float32
-            )
-        else:
-            action = jnp.clip(step.action, -1, 1)
+        action = action_vector(step.action, self.choices)
         linear, norm = self.embedding
         embedded = linear(features, select(~step.first, action))
         return features, self.cell.gates(jax.nn.relu(embedded if norm is None else norm(embedded)))

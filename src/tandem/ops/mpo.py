@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax.lax import stop_gradient
 
 from tandem.ops.distributions import ILLEGAL, Categorical, Gaussian
+from tandem.ops.product import Product, choice_kls, weighted_log_prob
 from tandem.types import Array, check_shapes
 
 SMALLEST_TEMPERATURE = 1e-6
@@ -94,6 +95,15 @@ def fit_categorical(
     check_shapes(logits=(online.logits, "B N"), weights=(weights, "B N"))
     likelihood = jnp.sum(jnp.where(weights > 0, weights * online.log_probs, 0), 1)
     return -_mean(likelihood, shares), {"discrete": _mean(target.kl(online)[:, None], shares)}
+
+
+def fit_choices(
+    online: Product, target: Product, choices: Array, weights: Array, shares: Array
+) -> tuple[Array, dict[str, Array]]:
+    """The M-step over sampled `choices` [B, N, parts]: the fit's loss, and each part's KL from the target."""
+    check_shapes(choices=(choices, "B N P"), weights=(weights, "B N"))
+    likelihood = weighted_log_prob(online, choices, weights)
+    return -_mean(likelihood, shares), {"discrete": _mean(choice_kls(target, online), shares)}
 
 
 def _tilted(q: Array, log_prior: Array, temperature: Array) -> Array:

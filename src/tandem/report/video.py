@@ -47,9 +47,11 @@ class Film:
     def camera_on(self, factory: EnvFactory, action_repeat: int) -> EnvFactory:
         """The same environment, made so that it draws, and in this process."""
         if factory.in_subprocesses:
-            factory = EnvFactory(factory.given, factory.kwargs)
+            factory = EnvFactory(factory.given, factory.kwargs, conventions=factory.conventions)
         with contextlib.suppress(UsageError, TypeError):  # from a maker that takes no such argument
-            drawing = EnvFactory(factory.given, factory.kwargs | {"render_mode": "rgb_array"})
+            drawing = EnvFactory(
+                factory.given, factory.kwargs | {"render_mode": "rgb_array"}, conventions=factory.conventions
+            )
             drawing.peek()
             factory = drawing
         simulator = factory.peek()

@@ -18,6 +18,8 @@ Widths = tuple[Count, ...]
 
 MANY_COPIES = 64  # beyond this many, some defaults follow `num_envs`
 _FEWEST_STEPS_EACH = 500
+_LARGEST = 1e38  # within float32
+MOST_CHOICES = 65_536  # the outputs that a network may have for one choice
 
 
 class Task(NamedTuple):
@@ -26,6 +28,9 @@ class Task(NamedTuple):
     several_agents: bool
     discrete: bool  # some agent has discrete actions
     continuous: bool  # some agent has continuous actions
+    mixed: bool = False  # some agent has both
+    unbounded: bool = False  # some continuous action lacks a bound
+    combinations: int = 0  # the most that an agent with several discrete choices, and nothing else, has
 
 
 class GroupSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -57,12 +62,29 @@ class Settings(Schema):
         None, "A time limit in environment steps, for a task that has none or a longer one."
     )
     env_kwargs: dict[str, Any] | None = setting(None, "Arguments for the environment's maker.")
+    atari_preprocessing: bool = setting(
+        True, "Give an ALE/... game the standard preprocessing, with frame_stack=4 and reward_clip=1."
+    )
+    several_agents: bool | None = setting(
+        None, "Whether Tuple spaces have an entry for each agent; by default so if `n_agents` says as many."
+    )
     frame_stack: Count = setting(1, "How many of the latest observations the policy sees.")
     critic_only: tuple[str, ...] = setting((), "Observation keys that the policy never sees.")
     max_items: Count | None = setting(None, "The length to which `Sequence` observations are padded.")
+    action_range: tuple[float, float] | None = setting(
+        None, "The lowest and highest value of actions that their space leaves unbounded."
+    )
+    max_joint_actions: Annotated[int, msgspec.Meta(ge=0, le=MOST_CHOICES)] = setting(
+        MOST_CHOICES,
+        "Up to this many combinations, an action's discrete parts are one choice; beyond, each is its own. "
+        "The built-in algorithms default to 64 where nothing needs one choice.",
+    )
     objectives: Any = setting((), "Names for a reward vector's parts, then any added objectives.")
     reward_weights: tuple[float, ...] | dict[str, float] | None = setting(
         None, "Weights that make several objectives one reward, in order or by name."
+    )
+    reward_clip: Positive | None = setting(
+        None, "Learn from each decision's reward clipped to ± this. Logged returns are not clipped."
     )
     images: Literal["auto", "large", "none"] = setting(
         "auto",
@@ -80,6 +102,11 @@ class Settings(Schema):
     layer_norm: Literal["off", "first", "first-tanh", "all"] = setting(
         "first", "Which layers have LayerNorm; first-tanh follows it with tanh."
     )
+    convolutions: tuple[tuple[Count, Count, Count], ...] | None = setting(
+        None,
+        "An image encoder's layers, each as [channels, kernel, stride]; by default they follow its size.",
+    )
+    image_features: Count = setting(64, "How many features each image is encoded as.")
     recurrent: bool = setting(False, "Give the policy a memory.")
     memory_cell: Literal["gru", "lstm"] = setting("gru", "The kind of memory.")
     memory_size: Count = setting(64, "The memory's width.")
@@ -149,6 +176,14 @@ class Settings(Schema):
         self.refuse_without(self.recurrent, "recurrent=True", "memory_cell", "memory_size")
         if self.encoder is not None and not callable(self.encoder):
             raise UsageError("'encoder' must be a function `fn(spec, key)` that returns a network.")
+        built_in = self.encoder is None and self.images != "none"
+        self.refuse_without(built_in, "the built-in image encoder", "convolutions", "image_features")
+        if self.convolutions == ():
+            raise UsageError("'convolutions' has no layers: give some, or use images='none'.")
+        if self.action_range and not -_LARGEST < self.action_range[0] < self.action_range[1] < _LARGEST:
+            raise UsageError(
+                f"'action_range' is {self.action_range}: give two finite numbers, the lowest action first."
+            )
         if self.subprocesses > self.num_envs:
             raise UsageError(
                 f"subprocesses={self.subprocesses}, but there are only num_envs={self.num_envs} copies to "
@@ -169,11 +204,24 @@ class Settings(Schema):
         """Why this algorithm cannot learn the task, as the end of a sentence; None if it can."""
         if task.several_agents and not isinstance(self, TeamSettings):
             return "controls one agent, and this environment has several"
+        return self._lacks_range(task)
+
+    def _lacks_range(self, task: Task) -> str | None:
+        if task.unbounded and self.action_range is None and isinstance(self, OffPolicy):
+            return (
+                "explores a range of actions, and this environment's is unbounded: give its space the finite "
+                "bounds that your system can apply, or set action_range=(LOW, HIGH)"
+            )
         return None
 
     @property
     def keeps_objectives_apart(self) -> bool:
         return False
+
+    @property
+    def reads_global_state(self) -> bool:
+        """Whether it may read that of several agents."""
+        return True
 
 
 class TeamSettings(Schema):
@@ -277,6 +325,7 @@ class OffPolicy(Settings):
                 "`compute_reward` gives one reward",
             ),
             "reward_weights": (self.reward_weights, "`compute_reward` gives one reward"),
+            "reward_clip": (self.reward_clip, "relabelled rewards come straight from `compute_reward`"),
         }
         for name, (chosen, reason) in reasons.items():
             if chosen:

@@ -20,6 +20,20 @@ class DDPG(ddpg.DDPG):
         num_envs (int, default 8): Copies of the environment (per worker, with workers).
         recurrent (bool, default False): Give the policy a memory.
         env_kwargs (dict[str, Any] | None, default None): Arguments for the environment's maker.
+        atari_preprocessing (bool, default True): Give an ALE/... game the standard preprocessing, with
+            frame_stack=4 and reward_clip=1.
+        several_agents (bool | None, default None): Whether Tuple spaces have an entry for each agent;
+            by default so if `n_agents` says as many.
+        action_range (tuple[float, float] | None, default None): The lowest and highest value of actions
+            that their space leaves unbounded.
+        max_joint_actions (int, default 65536): Up to this many combinations, an action's discrete parts
+            are one choice; beyond, each is its own. The built-in algorithms default to 64 where nothing
+            needs one choice.
+        reward_clip (float | None, default None): Learn from each decision's reward clipped to ± this.
+            Logged returns are not clipped.
+        convolutions (tuple[tuple[int, int, int], ...] | None, default None): An image encoder's layers,
+            each as [channels, kernel, stride]; by default they follow its size.
+        image_features (int, default 64): How many features each image is encoded as.
         subprocesses (int | bool, default 0): Local processes that share the copies of a slow simulator;
             true for one each.
         novelty (float, default 0.7): The share of decisions that seek new states, until rewards tell
@@ -154,6 +168,13 @@ class DDPG(ddpg.DDPG):
         num_envs: int = 8,
         recurrent: bool = False,
         env_kwargs: dict[str, Any] | None = None,
+        atari_preprocessing: bool = True,
+        several_agents: bool | None = None,
+        action_range: tuple[float, float] | None = None,
+        max_joint_actions: int = 65536,
+        reward_clip: float | None = None,
+        convolutions: tuple[tuple[int, int, int], ...] | None = None,
+        image_features: int = 64,
         subprocesses: int | bool = 0,
         novelty: float = 0.7,
         smoothness: float = 0.0,
@@ -254,6 +275,20 @@ class MADDPG(maddpg.MADDPG):
         num_envs (int, default 16): Copies of the environment (per worker, with workers).
         recurrent (bool, default False): Give the policy a memory.
         env_kwargs (dict[str, Any] | None, default None): Arguments for the environment's maker.
+        atari_preprocessing (bool, default True): Give an ALE/... game the standard preprocessing, with
+            frame_stack=4 and reward_clip=1.
+        several_agents (bool | None, default None): Whether Tuple spaces have an entry for each agent;
+            by default so if `n_agents` says as many.
+        action_range (tuple[float, float] | None, default None): The lowest and highest value of actions
+            that their space leaves unbounded.
+        max_joint_actions (int, default 65536): Up to this many combinations, an action's discrete parts
+            are one choice; beyond, each is its own. The built-in algorithms default to 64 where nothing
+            needs one choice.
+        reward_clip (float | None, default None): Learn from each decision's reward clipped to ± this.
+            Logged returns are not clipped.
+        convolutions (tuple[tuple[int, int, int], ...] | None, default None): An image encoder's layers,
+            each as [channels, kernel, stride]; by default they follow its size.
+        image_features (int, default 64): How many features each image is encoded as.
         subprocesses (int | bool, default 0): Local processes that share the copies of a slow simulator;
             true for one each.
         novelty (float, default 0.0): The share of decisions that seek new states, until rewards tell
@@ -396,6 +431,13 @@ class MADDPG(maddpg.MADDPG):
         num_envs: int = 16,
         recurrent: bool = False,
         env_kwargs: dict[str, Any] | None = None,
+        atari_preprocessing: bool = True,
+        several_agents: bool | None = None,
+        action_range: tuple[float, float] | None = None,
+        max_joint_actions: int = 65536,
+        reward_clip: float | None = None,
+        convolutions: tuple[tuple[int, int, int], ...] | None = None,
+        image_features: int = 64,
         subprocesses: int | bool = 0,
         novelty: float = 0.0,
         smoothness: float = 0.0,
@@ -500,6 +542,20 @@ class MPO(mpo.MPO):
         num_envs (int, default 4): Copies of the environment (per worker, with workers).
         recurrent (bool, default False): Give the policy a memory.
         env_kwargs (dict[str, Any] | None, default None): Arguments for the environment's maker.
+        atari_preprocessing (bool, default True): Give an ALE/... game the standard preprocessing, with
+            frame_stack=4 and reward_clip=1.
+        several_agents (bool | None, default None): Whether Tuple spaces have an entry for each agent;
+            by default so if `n_agents` says as many.
+        action_range (tuple[float, float] | None, default None): The lowest and highest value of actions
+            that their space leaves unbounded.
+        max_joint_actions (int, default 65536): Up to this many combinations, an action's discrete parts
+            are one choice; beyond, each is its own. The built-in algorithms default to 64 where nothing
+            needs one choice.
+        reward_clip (float | None, default None): Learn from each decision's reward clipped to ± this.
+            Logged returns are not clipped.
+        convolutions (tuple[tuple[int, int, int], ...] | None, default None): An image encoder's layers,
+            each as [channels, kernel, stride]; by default they follow its size.
+        image_features (int, default 64): How many features each image is encoded as.
         subprocesses (int | bool, default 0): Local processes that share the copies of a slow simulator;
             true for one each.
         novelty (float, default 0.7): The share of decisions that seek new states, until rewards tell
@@ -508,7 +564,7 @@ class MPO(mpo.MPO):
             continuous actions. Begin with 1 for the MPO family, and with 0.01 for the others.
         critic (Literal['scalar', 'categorical', 'mixture'], default 'scalar'): What the critic
             predicts. One of: scalar, categorical, mixture.
-        critics (int, default 1): How many critics; targets use the lowest.
+        critics (int, default 2): How many critics; targets use the lowest.
         atoms (int, default 51): Atoms of a categorical critic.
         support (tuple[float, float] | None, default None): The lowest and highest atom, in the reward's
             units; by default they follow the returns.
@@ -517,7 +573,7 @@ class MPO(mpo.MPO):
             target.
         mixture_scale (float, default 1.0): The first width of a mixture critic's Gaussians.
         policy_every (int, default 2): Updates between the policy's steps.
-        noise_correlation (float, default 0.9): How much of the exploration noise carries over to the
+        noise_correlation (float, default 0.7): How much of the exploration noise carries over to the
             next decision.
         extra_losses (Any, default None): Python only: terms added to the policy's loss, by name.
         multi_objective (bool, default False): Give each objective its own critic and KL budget.
@@ -537,6 +593,8 @@ class MPO(mpo.MPO):
             one sampled action, by the mean action, or by the E-step's own samples. `shared` moves the
             E-step to the next state, so episodes' first states are not fitted. One of: sample, mean,
             shared.
+        pessimism (Literal['always', 'dense'], default 'dense'): When targets use the lowest critic:
+            always, or only in batches whose rewards are dense. One of: always, dense.
         squashed (bool, default True): Pass the Gaussian through tanh, rather than clip it.
         initial_stddev (float, default 0.8): The policy's first σ.
         stddev_range (tuple[float, float] | None, default (0.1, 1.5)): A floor and a cap for σ.
@@ -662,18 +720,25 @@ class MPO(mpo.MPO):
         num_envs: int = 4,
         recurrent: bool = False,
         env_kwargs: dict[str, Any] | None = None,
+        atari_preprocessing: bool = True,
+        several_agents: bool | None = None,
+        action_range: tuple[float, float] | None = None,
+        max_joint_actions: int = 65536,
+        reward_clip: float | None = None,
+        convolutions: tuple[tuple[int, int, int], ...] | None = None,
+        image_features: int = 64,
         subprocesses: int | bool = 0,
         novelty: float = 0.7,
         smoothness: float = 0.0,
         critic: Literal["scalar", "categorical", "mixture"] = "scalar",
-        critics: int = 1,
+        critics: int = 2,
         atoms: int = 51,
         support: tuple[float, float] | None = None,
         mixture_components: int = 5,
         mixture_samples: int = 20,
         mixture_scale: float = 1.0,
         policy_every: int = 2,
-        noise_correlation: float = 0.9,
+        noise_correlation: float = 0.7,
         extra_losses: Any = None,
         multi_objective: bool = False,
         kl_budgets: tuple[float, ...] | dict[str, float] | None = None,
@@ -686,6 +751,7 @@ class MPO(mpo.MPO):
         action_samples: int = 4,
         mirrored: bool = True,
         bootstrap: Literal["sample", "mean", "shared"] = "sample",
+        pessimism: Literal["always", "dense"] = "dense",
         squashed: bool = True,
         initial_stddev: float = 0.8,
         stddev_range: tuple[float, float] | None = (0.1, 1.5),
@@ -781,6 +847,20 @@ class PPO(ppo.PPO):
         num_envs (int, default 8): Copies of the environment (per worker, with workers).
         recurrent (bool, default False): Give the policy a memory.
         env_kwargs (dict[str, Any] | None, default None): Arguments for the environment's maker.
+        atari_preprocessing (bool, default True): Give an ALE/... game the standard preprocessing, with
+            frame_stack=4 and reward_clip=1.
+        several_agents (bool | None, default None): Whether Tuple spaces have an entry for each agent;
+            by default so if `n_agents` says as many.
+        action_range (tuple[float, float] | None, default None): The lowest and highest value of actions
+            that their space leaves unbounded.
+        max_joint_actions (int, default 65536): Up to this many combinations, an action's discrete parts
+            are one choice; beyond, each is its own. The built-in algorithms default to 64 where nothing
+            needs one choice.
+        reward_clip (float | None, default None): Learn from each decision's reward clipped to ± this.
+            Logged returns are not clipped.
+        convolutions (tuple[tuple[int, int, int], ...] | None, default None): An image encoder's layers,
+            each as [channels, kernel, stride]; by default they follow its size.
+        image_features (int, default 64): How many features each image is encoded as.
         subprocesses (int | bool, default 0): Local processes that share the copies of a slow simulator;
             true for one each.
         rollout_length (int, default 128): Decisions of each copy between updates.
@@ -896,6 +976,13 @@ class PPO(ppo.PPO):
         num_envs: int = 8,
         recurrent: bool = False,
         env_kwargs: dict[str, Any] | None = None,
+        atari_preprocessing: bool = True,
+        several_agents: bool | None = None,
+        action_range: tuple[float, float] | None = None,
+        max_joint_actions: int = 65536,
+        reward_clip: float | None = None,
+        convolutions: tuple[tuple[int, int, int], ...] | None = None,
+        image_features: int = 64,
         subprocesses: int | bool = 0,
         rollout_length: int = 128,
         smoothness: float = 0.0,
@@ -980,6 +1067,20 @@ class QLearning(q_learning.QLearning):
         num_envs (int, default 16): Copies of the environment (per worker, with workers).
         recurrent (bool, default False): Give the policy a memory.
         env_kwargs (dict[str, Any] | None, default None): Arguments for the environment's maker.
+        atari_preprocessing (bool, default True): Give an ALE/... game the standard preprocessing, with
+            frame_stack=4 and reward_clip=1.
+        several_agents (bool | None, default None): Whether Tuple spaces have an entry for each agent;
+            by default so if `n_agents` says as many.
+        action_range (tuple[float, float] | None, default None): The lowest and highest value of actions
+            that their space leaves unbounded.
+        max_joint_actions (int, default 65536): Up to this many combinations, an action's discrete parts
+            are one choice; beyond, each is its own. The built-in algorithms default to 64 where nothing
+            needs one choice.
+        reward_clip (float | None, default None): Learn from each decision's reward clipped to ± this.
+            Logged returns are not clipped.
+        convolutions (tuple[tuple[int, int, int], ...] | None, default None): An image encoder's layers,
+            each as [channels, kernel, stride]; by default they follow its size.
+        image_features (int, default 64): How many features each image is encoded as.
         subprocesses (int | bool, default 0): Local processes that share the copies of a slow simulator;
             true for one each.
         novelty (float, default 0.7): The share of decisions that seek new states, until rewards tell
@@ -1105,6 +1206,13 @@ class QLearning(q_learning.QLearning):
         num_envs: int = 16,
         recurrent: bool = False,
         env_kwargs: dict[str, Any] | None = None,
+        atari_preprocessing: bool = True,
+        several_agents: bool | None = None,
+        action_range: tuple[float, float] | None = None,
+        max_joint_actions: int = 65536,
+        reward_clip: float | None = None,
+        convolutions: tuple[tuple[int, int, int], ...] | None = None,
+        image_features: int = 64,
         subprocesses: int | bool = 0,
         novelty: float = 0.7,
         mixer: Literal["none", "sum", "monotonic"] = "none",
@@ -1196,6 +1304,20 @@ class SAC(sac.SAC):
         num_envs (int, default 8): Copies of the environment (per worker, with workers).
         recurrent (bool, default False): Give the policy a memory.
         env_kwargs (dict[str, Any] | None, default None): Arguments for the environment's maker.
+        atari_preprocessing (bool, default True): Give an ALE/... game the standard preprocessing, with
+            frame_stack=4 and reward_clip=1.
+        several_agents (bool | None, default None): Whether Tuple spaces have an entry for each agent;
+            by default so if `n_agents` says as many.
+        action_range (tuple[float, float] | None, default None): The lowest and highest value of actions
+            that their space leaves unbounded.
+        max_joint_actions (int, default 65536): Up to this many combinations, an action's discrete parts
+            are one choice; beyond, each is its own. The built-in algorithms default to 64 where nothing
+            needs one choice.
+        reward_clip (float | None, default None): Learn from each decision's reward clipped to ± this.
+            Logged returns are not clipped.
+        convolutions (tuple[tuple[int, int, int], ...] | None, default None): An image encoder's layers,
+            each as [channels, kernel, stride]; by default they follow its size.
+        image_features (int, default 64): How many features each image is encoded as.
         subprocesses (int | bool, default 0): Local processes that share the copies of a slow simulator;
             true for one each.
         novelty (float, default 0.7): The share of decisions that seek new states, until rewards tell
@@ -1331,6 +1453,13 @@ class SAC(sac.SAC):
         num_envs: int = 8,
         recurrent: bool = False,
         env_kwargs: dict[str, Any] | None = None,
+        atari_preprocessing: bool = True,
+        several_agents: bool | None = None,
+        action_range: tuple[float, float] | None = None,
+        max_joint_actions: int = 65536,
+        reward_clip: float | None = None,
+        convolutions: tuple[tuple[int, int, int], ...] | None = None,
+        image_features: int = 64,
         subprocesses: int | bool = 0,
         novelty: float = 0.7,
         smoothness: float = 0.0,

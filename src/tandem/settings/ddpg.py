@@ -63,4 +63,6 @@ class DDPG(ActorCritic):
         return super().cautions(several_agents)
 
     def misfit(self, task: Task) -> str | None:
-        return super().misfit(task) or ("needs continuous actions" if task.discrete else None)
+        if task.discrete and not task.several_agents:
+            return "needs continuous actions"
+        return super().misfit(task)

@@ -54,5 +54,18 @@ class MADDPG(DDPG, Teamwork):
             return _MADDPG
         return _MADDPG | {"learning_starts": min(_MADDPG["learning_starts"], chosen["buffer_size"])}
 
+    @property
+    def reads_global_state(self) -> bool:
+        return self.critic_view == "global"
+
     def misfit(self, task: Task) -> str | None:
-        return None if task.several_agents else NEEDS_SEVERAL
+        if not task.several_agents:
+            return NEEDS_SEVERAL
+        if task.mixed:
+            return "needs each agent's action to be all continuous or all discrete"
+        if task.combinations > self.max_joint_actions:
+            return (
+                f"makes one choice among an agent's actions, and there are {task.combinations:,}, more than "
+                f"max_joint_actions={self.max_joint_actions}"
+            )
+        return self._lacks_range(task)

@@ -50,6 +50,9 @@ class MPO(ActorCritic):
         "Evaluate the next state by one sampled action, by the mean action, or by the E-step's own "
         "samples. `shared` moves the E-step to the next state, so episodes' first states are not fitted.",
     )
+    pessimism: Literal["always", "dense"] = setting(
+        "always", "When targets use the lowest critic: always, or only in batches whose rewards are dense."
+    )
     squashed: bool = setting(True, "Pass the Gaussian through tanh, rather than clip it.")
     initial_stddev: Positive = setting(0.8, "The policy's first σ.")
     stddev_range: tuple[Positive, Positive] | None = setting((0.1, 1.5), "A floor and a cap for σ.")
@@ -74,7 +77,11 @@ class MPO(ActorCritic):
     def preset_values(cls, chosen: Mapping[str, object]) -> dict[str, object]:
         exact_dual = {"m_steps": 5} if chosen["multipliers"] == "clipped" else {}
         clipped = {} if chosen["squashed"] else {"epsilon_penalty": 1e-3}
-        tuned = FEWER_STEPS | ONE_CRITIC | {"lr": 2e-3, "tau": 0.1, "noise_correlation": 0.9}
+        by_preset: dict[str, dict[str, object]] = {
+            "fast": {"pessimism": "dense"},
+            "sample-efficient": ONE_CRITIC,
+        }
+        tuned = FEWER_STEPS | {"lr": 2e-3, "tau": 0.1} | by_preset.get(str(chosen["preset"]), {})
         return tuned | exact_dual | clipped | super().preset_values(chosen)
 
     @classmethod
@@ -135,6 +142,7 @@ class MPO(ActorCritic):
     def validate(self) -> None:
         super().validate()
         self.refuse_without(self.multi_objective, "the algorithm mo-mpo", "kl_budgets")
+        self.refuse_without(self.critics > 1, "critics=2 or more", "pessimism")
         clipped = self.multipliers == "clipped"
         self.refuse_without(clipped, "multipliers='clipped'", "multiplier_rates", "multiplier_caps")
         self.refuse_without(not self.squashed, "squashed=False", "epsilon_penalty")

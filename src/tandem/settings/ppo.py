@@ -130,6 +130,10 @@ class PPO(SmoothnessSettings, OnPolicy, Teamwork):
         if self.adaptive_lr and self.target_kl is None:
             raise UsageError("'adaptive_lr' needs a 'target_kl': give one, or leave it out for 0.01.")
 
+    @property
+    def reads_global_state(self) -> bool:
+        return self.critic_view == "global"
+
     def misfit(self, task: Task) -> str | None:
         return NEEDS_SEVERAL if self.critic_view == "global" and not task.several_agents else None
 

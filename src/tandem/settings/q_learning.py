@@ -136,6 +136,10 @@ class QLearning(NoveltySettings, OffPolicy, Teamwork):
         if self.mixer != "none" and self.rewards != "team":
             raise UsageError("A mixer learns the team's value: leave 'rewards' out, or use iql.")
 
+    @property
+    def reads_global_state(self) -> bool:
+        return self.mixer == "monotonic"
+
     def misfit(self, task: Task) -> str | None:
         if task.continuous:
             return _NEEDS_DISCRETE if task.several_agents else "needs discrete actions"

@@ -17,7 +17,7 @@ from tandem.spaces.actions import actions_of
 from tandem.spaces.description import MASK_KEY, AgentSpaces
 from tandem.spaces.goals import Goals, pack_success
 from tandem.spaces.observations import Feature, Layout, Measured, Moments, Packed, flatten, layout_of, size_of
-from tandem.types import Array, EncodedStep, Key, RawStep, TimeStep, Tree, select
+from tandem.types import Array, EncodedStep, Key, RawStep, RawValue, TimeStep, Tree, select
 
 
 class Observed(NamedTuple):
@@ -34,9 +34,9 @@ class AgentCodec:
     def __init__(self, agent: AgentSpaces, settings: Settings, blank_reward: np.ndarray) -> None:
         self.spaces, self.blank_reward = agent, blank_reward
         self.frames = settings.frame_stack
-        self.actions = actions_of(agent.action)
+        self.actions = actions_of(agent.action, settings.action_range, settings.max_joint_actions)
         self.masked = agent.mask_in_info or agent.mask_in_observation
-        if self.masked and not self.actions.discrete:
+        if self.masked and not self.actions.layout.counts:
             raise UsageError(f"'{MASK_KEY}' needs discrete actions, but the action space is {agent.action}.")
         self.visible, self.hidden = _split(agent, settings)
         self.goals = Goals(agent.observation) if wants_hindsight(settings) else None
@@ -53,7 +53,7 @@ class AgentCodec:
         step = TimeStep(
             observation=self.visible.blank(),
             state=(state or {}) | pack_success(None) if self.goals else state,
-            mask=np.ones(self.actions.size, bool) if self.masked else None,
+            mask=np.ones(self.actions.masks.size, bool) if self.masked else None,
             action=self.actions.blank(),
             reward=self.blank_reward,
             discount=np.zeros((), np.float32),
@@ -62,11 +62,12 @@ class AgentCodec:
         )
         return RawStep(step)
 
-    def to_env(self, action: Tree, xp: ModuleType = np) -> Array:
+    def to_env(self, action: Tree, xp: ModuleType = np) -> RawValue:
         return self.actions.to_env(action, xp)
 
-    def random_action(self, key: Key, step: TimeStep) -> Array:
-        return self.actions.random(key, step.first.shape, step.mask)
+    def random_action(self, key: Key, step: RawStep) -> Tree:
+        mask = None if step.mask is None else self.actions.encode_mask(step.mask)
+        return self.actions.random(key, step.first.shape, mask)
 
     def blank_frames(self) -> tuple[Packed, ...]:
         return (self.visible.blank(),) * (self.frames - 1)
@@ -97,8 +98,7 @@ class AgentCodec:
         state = None
         if self.hidden and step.state is not None:
             state = flatten(self.hidden.encode(step.state, moments), self.hidden.features)
-        # Final observations and padding may have no legal action, yet their values must be finite.
-        mask = None if step.mask is None else step.mask | ~jnp.any(step.mask, -1, keepdims=True)
+        mask = None if step.mask is None else self.actions.encode_mask(step.mask)
         return EncodedStep(step._replace(observation=observation, state=state, mask=mask))
 
 

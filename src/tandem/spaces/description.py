@@ -12,9 +12,13 @@ from gymnasium import Space, spaces
 from tandem.errors import UsageError
 from tandem.settings.common import Task
 from tandem.settings.storage import JsonObject
+from tandem.spaces.kinds import combinations, has_choices, is_continuous, open_sides, unsupported
+from tandem.spaces.nesting import leaves
+from tandem.spaces.readable import readable
 
 MASK_KEY = "action_mask"
 ONLY_AGENT = "agent"
+NO_BOUND = 1e10  # MuJoCo's mjMAXVAL, the bound that dm_control gives an actuator which has none
 # The first revision of a description lacks some details of spaces. Its runs were made when masks from a
 # method, or in `step`'s info alone, went unnoticed, and they go on without them.
 FIRST_REVISION, REVISION = 1, 2
@@ -26,6 +30,12 @@ class AgentSpaces:
     action: Space[object]
     mask_in_info: bool = False
     mask_from_method: bool = False  # the adapter puts it in `info`, from a method such as `action_masks()`
+    unread: tuple[str, ...] = field(default=(), compare=False)  # the keys that `observation` has lost
+
+    def __post_init__(self) -> None:
+        observation, unread = readable(self.observation)
+        object.__setattr__(self, "observation", observation)
+        object.__setattr__(self, "unread", (*self.unread, *unread))
 
     @property
     def masked(self) -> bool:
@@ -33,11 +43,19 @@ class AgentSpaces:
 
     @property
     def could_take_mask(self) -> bool:
-        """Whether its actions are discrete, and no mask has been found for them."""
-        return not self.masked and not isinstance(self.action, spaces.Box)
+        """Whether its action has a discrete part, and no mask has been found for it."""
+        return not self.masked and has_choices(self.action)
 
     def with_mask_from_method(self) -> AgentSpaces:
         return replace(self, mask_in_info=True, mask_from_method=True)
+
+    def as_first_known(self) -> AgentSpaces:
+        """With no mask from a method, and with dm_control's mark for no bound taken as a bound."""
+        agent = AgentSpaces(self.observation, self.action) if self.mask_from_method else self
+        if not (isinstance(box := self.action, spaces.Box) and is_continuous(box) and not box.is_bounded()):
+            return agent
+        low, high = (np.nan_to_num(bound, neginf=-NO_BOUND, posinf=NO_BOUND) for bound in (box.low, box.high))
+        return replace(agent, action=spaces.Box(low, high, box.shape, box.dtype.type))
 
     @property
     def mask_in_observation(self) -> bool:
@@ -64,8 +82,26 @@ class EnvSpaces:
 
     @property
     def task(self) -> Task:
-        boxes = [isinstance(agent.action, spaces.Box) for agent in self.agents.values()]
-        return Task(self.several_agents, discrete=not all(boxes), continuous=any(boxes))
+        actions = [[leaf.space for leaf in leaves(agent.action, "")] for agent in self.agents.values()]
+        kinds = [{is_continuous(part) for part in parts} for parts in actions]
+        boxes = [part for parts in actions for part in parts if is_continuous(part)]
+        return Task(
+            self.several_agents,
+            discrete=any(False in kind for kind in kinds),
+            continuous=bool(boxes),
+            mixed=any(len(kind) > 1 for kind in kinds),
+            unbounded=any(np.any(open_sides(box)) for box in boxes),
+            combinations=max(map(combinations, actions)),
+        )
+
+    def cautions(self) -> list[str]:
+        unread = dict.fromkeys(key for agent in self.agents.values() for key in agent.unread)
+        if not unread:
+            return []
+        return [
+            f"No network can read {', '.join(unread)}, so the policy does without. "
+            "To use it, encode it as numbers."
+        ]
 
     def matches(self, stored: JsonObject) -> bool:
         """Whether a stored description is of these spaces, in all the details that it has."""
@@ -74,13 +110,12 @@ class EnvSpaces:
 
     def as_known_to(self, stored: JsonObject) -> EnvSpaces:
         """These spaces without what the run that has the stored description could not notice."""
-        revision = _revision_of(stored)
+        return self.as_of(_revision_of(stored))
+
+    def as_of(self, revision: int) -> EnvSpaces:
         if revision > FIRST_REVISION:
             return self
-        agents = {
-            name: AgentSpaces(agent.observation, agent.action) if agent.mask_from_method else agent
-            for name, agent in self.agents.items()
-        }
+        agents = {name: agent.as_first_known() for name, agent in self.agents.items()}
         return replace(self, agents=agents, revision=revision)
 
     def to_json(self) -> JsonObject:
@@ -135,13 +170,6 @@ class _MultiBinaryOfShape(spaces.MultiBinary):
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, spaces.MultiBinary) and self.shape == other.shape
-
-
-def unsupported(space: object, role: str) -> UsageError:
-    return UsageError(
-        f"Tandem cannot use a {type(space).__name__} space for {role}. Use Gymnasium's Box, Discrete, "
-        "MultiDiscrete or MultiBinary; observations may nest them in Dict, Tuple and Sequence."
-    )
 
 
 def _bound_to_json(bound: np.ndarray) -> Any:

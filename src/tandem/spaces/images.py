@@ -6,8 +6,11 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from gymnasium import spaces
+from gymnasium import Space, spaces
 
+from tandem.settings.common import Settings
+from tandem.spaces.description import MASK_KEY
+from tandem.spaces.nesting import leaves
 from tandem.types import Array
 
 SMALLEST_PICTURE = 16  # a smaller image is a grid, in which every cell matters
@@ -52,6 +55,18 @@ def is_image(space: spaces.Box, images: str) -> bool:
         return False
     short, long = sorted(ImageAxes(space.shape).sides)
     return short >= SMALLEST_PICTURE or (short >= _SMALLEST_GRID and long <= _LONGEST_GRID * short)
+
+
+def image_sides(observation: Space[object], settings: Settings) -> list[tuple[int, ...]]:
+    """For each array that the policy sees: its height and width if it is an image, and otherwise ()."""
+    hidden = {(key,) for key in (*settings.critic_only, MASK_KEY)}
+    arrays = [leaf.space for leaf in leaves(observation, "") if leaf.path[:1] not in hidden]
+    return [
+        ImageAxes(space.shape).sides
+        if isinstance(space, spaces.Box) and is_image(space, settings.images)
+        else ()
+        for space in arrays
+    ]
 
 
 def _is_large(space: spaces.Box) -> bool:

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from tandem.errors import UsageError
-from tandem.spaces.actions import DiscreteActions
 from tandem.spaces.agent import AgentCodec
 from tandem.spaces.description import FIRST_REVISION, MASK_KEY, ONLY_AGENT, EnvSpaces, describe_agent
 from tandem.spaces.notices import warn_once
@@ -20,11 +17,7 @@ _UNOBEYED = (
 
 def with_method_mask(codec: AgentCodec, info: Info | None, mask: RawValue) -> Info:
     """`info` with the result of `action_masks()` in it. None forbids nothing."""
-    actions = codec.actions
-    assert isinstance(actions, DiscreteActions)
-    if mask is None:
-        mask = tuple(np.ones(count, bool) for count in actions.counts)
-    return {**(info or {}), MASK_KEY: actions.by_part(mask)}
+    return {**(info or {}), MASK_KEY: codec.actions.masks.from_method(mask)}
 
 
 def warn_of_unobeyed_masks(interface: Interface, found: EnvSpaces) -> None:

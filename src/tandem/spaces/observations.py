@@ -22,8 +22,8 @@ from numpy.typing import DTypeLike
 from tandem.errors import UsageError
 from tandem.settings.common import Settings
 from tandem.spaces.batches import is_listed
-from tandem.spaces.description import unsupported
 from tandem.spaces.images import SMALLEST_PICTURE, ImageAxes, is_image
+from tandem.spaces.kinds import unsupported
 from tandem.types import Array, RawValue, Shape, Tree, select, stack
 
 Packed = dict[str, Array]
@@ -140,7 +140,9 @@ class _Leaf(Layout):
         shape = leading + self.shape
         if value.shape == shape:
             return value
-        if math.prod(self.shape) == 1 and value.size == math.prod(leading):
+        if [size for size in value.shape if size != 1] == [
+            size for size in shape if size != 1
+        ]:  # as a row, say
             return value.reshape(shape)
         batch = f", so {leading[0]} of them need {shape}" if leading else ""
         raise UsageError(f"'{self.name}' has shape {value.shape}, but its space has {self.shape}{batch}.")

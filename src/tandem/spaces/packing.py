@@ -15,10 +15,9 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from tandem.errors import UsageError
+from tandem.errors import UsageError, naming
 from tandem.settings.common import Settings
 from tandem.settings.objectives import QValueObjective, RewardObjective, in_order
-from tandem.spaces.actions import DiscreteActions
 from tandem.spaces.agent import AgentCodec, Observed
 from tandem.spaces.batches import is_listed
 from tandem.spaces.description import MASK_KEY, ONLY_AGENT, describe_agent
@@ -54,6 +53,18 @@ def pack_observation(
     return Observed(visible, state, mask)
 
 
+def stand_in_for_none(codec: AgentCodec, before: RawValue, terminated: bool) -> RawValue:
+    """Nothing is learnt from what follows a termination, so the observation `before` will do there."""
+    if not terminated or codec.goals:
+        reason = (
+            "'hindsight' needs the last one"
+            if terminated
+            else "its value is needed unless `terminated` is true"
+        )
+        raise UsageError(f"The observation is None, but {reason}. Give the one that followed the action.")
+    return before
+
+
 def pack_step(
     observed: Observed,
     reward: Array,
@@ -86,20 +97,27 @@ def pack_joint_step(
     discounts = (present & presence.unterminated) * discount
     born = presence.alive & ~presence.acted
     everyone = xp is np and present.all()
+    learnt = _clipped(rewards, codec.reward_clip)
     teams = {}
     for name, place in codec.places.items():
         blank = codec.teams[name].blank_observed
         stacked = stack_agents(codec.members[name], observed, blank, xp=xp)
         shown = stacked if everyone else select(present[place], stacked, blank, xp)
         teams[name] = pack_step(
-            shown, rewards[place], discounts[place], born[place], presence.alive[place], xp
+            shown, learnt[place], discounts[place], born[place], presence.alive[place], xp
         )
     joint = Joint(teams, {name: present[place] for name, place in codec.places.items()})
     returns = _team_rewards(codec, rewards, presence.acted, xp)
     packed_state = codec.state.pack(state, xp) if codec.state else None
-    reward = xp.asarray(returns["return"], np.float32)
+    total = returns if codec.reward_clip is None else _team_rewards(codec, learnt, presence.acted, xp)
+    reward = xp.asarray(total["return"], np.float32)
     step = pack_step(Observed({}, packed_state, None), reward, discount, first, alive, xp)
     return step._replace(observation=joint), returns
+
+
+def _clipped(reward: Array, limit: float | None) -> Array:
+    """An infinity becomes NaN, so that it still stops the run."""
+    return reward if limit is None else reward.clip(-limit, limit) + 0 * reward
 
 
 def stack_agents(
@@ -130,23 +148,31 @@ def pack_mask(
     xp: ModuleType = np,
     leading: Shape = (),
 ) -> Array | None:
-    """The legal actions, [*leading, actions], from the observation or else from `info`."""
+    """The legal actions, [*leading, flags], from the observation or else from `info`."""
     if not codec.masked:
         return None
-    assert isinstance(codec.actions, DiscreteActions)
+    masks = codec.actions.masks
     if isinstance(observation, Mapping) and MASK_KEY in observation:
-        mask = codec.actions.pack_mask(observation[MASK_KEY], xp, leading)
+        raw = observation[MASK_KEY]
+        mask = masks.pack(raw, xp, leading)
     else:
-        mask = _mask_in_info(codec, info if isinstance(info, Mapping) else {}, acts, xp, leading)
-    if xp is np and np.any(acts & ~mask.any(-1)):  # compiled code cannot raise, so its caller checks
-        raise no_legal_action()
+        info = info if isinstance(info, Mapping) else {}
+        raw, mask = info.get(MASK_KEY), _mask_in_info(codec, info, acts, xp, leading)
+    if xp is not np:  # compiled code cannot raise, so its caller checks
+        return mask
+    empty = masks.empty(mask)
+    if np.any(stuck := acts & empty.any(-1)):
+        if not leading:
+            raise no_legal_action(part=masks.first_empty(raw))
+        row = int(np.argmax(stuck))
+        with naming(f"In row {row}"):
+            raise no_legal_action(part=masks.names[int(np.argmax(empty[row]))])
     return mask
 
 
 def _mask_in_info(codec: AgentCodec, info: Info, acts: Array | bool, xp: ModuleType, leading: Shape) -> Array:
-    actions = codec.actions
+    masks = codec.actions.masks
     raw: RawValue = info.get(MASK_KEY)
-    assert isinstance(actions, DiscreteActions)
     if leading and is_listed(raw):
         rows = zip(raw, np.broadcast_to(acts, leading), strict=True)
         return np.stack([_mask_in_info(codec, {MASK_KEY: row}, needed, xp, ()) for row, needed in rows])
@@ -155,10 +181,10 @@ def _mask_in_info(codec: AgentCodec, info: Info, acts: Array | bool, xp: ModuleT
     if np.any(acts & ~given):
         _complain_of_missing_mask(codec)
     if raw is None:
-        return xp.ones((*leading, actions.size), bool)
+        return xp.ones((*leading, masks.size), bool)
     if codec.spaces.mask_from_method:
-        raw = actions.by_part(raw, xp, leading)
-    return actions.pack_mask(raw, xp, leading) | ~given[..., None]
+        raw = masks.from_method(raw, xp, leading)
+    return masks.pack(raw, xp, leading) | ~given[..., None]
 
 
 def _complain_of_missing_mask(codec: AgentCodec) -> None:
@@ -175,10 +201,11 @@ def _complain_of_missing_mask(codec: AgentCodec) -> None:
     )
 
 
-def no_legal_action(agent: str = ONLY_AGENT) -> UsageError:
+def no_legal_action(agent: str = ONLY_AGENT, part: str | None = None) -> UsageError:
+    missing = "action" if part in (None, "action") else f"value for '{part}'"
     return UsageError(
-        f"{describe_agent(agent)} must act, but its '{MASK_KEY}' allows no action. Keep one legal (a no-op, "
-        "say), or end its episode."
+        f"{describe_agent(agent)} must act, but its '{MASK_KEY}' allows no {missing}. Keep one legal "
+        "(a no-op, say), or end its episode."
     )
 
 
@@ -204,7 +231,7 @@ class Rewards:
     """The reward's named parts: the environment's own, then each `RewardObjective`."""
 
     def __init__(self, size: int, settings: Settings) -> None:
-        self.size = size
+        self.size, self.clip = size, settings.reward_clip
         given = [name for name in settings.objectives if isinstance(name, str)]
         if given and len(given) != size:
             raise UsageError(
@@ -271,9 +298,9 @@ class Rewards:
 
     def learnt(self, parts: Array) -> Array:
         """[..., parts] to the reward that is stored: [...], or all the parts if they are kept apart."""
-        if self.apart:
-            return parts.astype(np.float32)
-        return (parts[..., 0] if self.weights is None else parts @ self.weights).astype(np.float32)
+        if not self.apart:
+            parts = parts[..., 0] if self.weights is None else parts @ self.weights
+        return _clipped(parts.astype(np.float32), self.clip)
 
     def logged(self, parts: np.ndarray) -> dict[str, float]:
         """An episode's summed parts by metric name. Objectives that are kept apart have no total."""

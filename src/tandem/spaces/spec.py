@@ -12,6 +12,7 @@ from tandem.settings.common import Settings, wants_hindsight
 from tandem.settings.names import algorithms_for
 from tandem.spaces.agent import AgentCodec
 from tandem.spaces.description import ONLY_AGENT, EnvSpaces
+from tandem.spaces.kinds import paired_entries
 from tandem.spaces.observations import flatten, size_of
 from tandem.spaces.packing import Rewards
 from tandem.spaces.teams import TeamsCodec
@@ -35,7 +36,9 @@ class Spec(Generic[S]):
         action_space: Likewise.
         features: The `shape` of each array of `step.observation`, nested as that is.
         discrete: Whether actions are indices.
-        action_size: The number of actions if they are discrete, or else of their dimensions.
+        action_size: The number of actions if they are discrete, or else of their continuous dimensions.
+        choices: For actions with several parts, how many values each discrete one has; otherwise ().
+        masked: Whether steps have a `mask`.
 
     Example:
         def network(spec, key):
@@ -52,6 +55,8 @@ class Spec(Generic[S]):
     features: Tree = None
     discrete: bool = False
     action_size: int = 0
+    choices: tuple[int, ...] = ()
+    masked: bool = False
 
     @property
     def observation_size(self) -> int:
@@ -75,8 +80,18 @@ class Interface:
 
     def __init__(self, spaces: EnvSpaces, settings: Settings, algorithm: str = "This algorithm") -> None:
         if misfit := settings.misfit(spaces.task):
-            raise UsageError(f"{algorithm} {misfit}. These fit it: {', '.join(algorithms_for(spaces.task))}.")
+            fitting = ", ".join(algorithms_for(spaces.task))
+            raise UsageError(f"{algorithm} {misfit}. These fit it: {fitting}.{_team_hint(spaces)}")
         self.spaces, self.settings = spaces, settings
+        if settings.action_range and not spaces.task.unbounded:
+            raise UsageError(
+                "Every action has bounds already, so 'action_range' has no effect: leave it out."
+            )
+        if getattr(settings, "smoothness", 0) and spaces.task.continuous and not self.scales_actions:
+            raise UsageError(
+                "'smoothness' weighs a change against the range of actions, and these are unbounded: set "
+                "'action_range' too."
+            )
         self.rewards = Rewards(spaces.reward_size, settings)
         self.codec: Codec
         if spaces.several_agents:
@@ -98,6 +113,12 @@ class Interface:
             )
 
     @property
+    def scales_actions(self) -> bool:
+        """Whether there are continuous actions, and ±1 are the bounds of them all."""
+        task = self.spaces.task
+        return task.continuous and not (task.unbounded and self.settings.action_range is None)
+
+    @property
     def agent_codec(self) -> AgentCodec:
         """`codec`, where there is known to be one agent."""
         assert isinstance(self.codec, AgentCodec)
@@ -110,6 +131,27 @@ class Interface:
         return self.codec
 
 
+def _team_hint(spaces: EnvSpaces) -> str:
+    agent = next(iter(spaces.agents.values()))
+    if spaces.several_agents or not paired_entries(agent.observation, agent.action):
+        return ""
+    return " If its Tuple spaces have an entry for each agent, set several_agents=True."
+
+
+def choice_counts(spec: Spec[Settings]) -> tuple[int, ...]:
+    """How many values each of an action's choices has, where an index is one choice."""
+    return (spec.action_size,) if spec.discrete else spec.choices
+
+
+def continuous_size(spec: Spec[Settings]) -> int:
+    return 0 if spec.discrete else spec.action_size
+
+
+def action_vector_size(spec: Spec[Settings]) -> int:
+    """That of an action as networks read it, with its choices one-hot."""
+    return spec.action_size + sum(spec.choices)
+
+
 def _spec(codec: AgentCodec, settings: Settings, **more: Any) -> Spec[Settings]:
     return Spec(
         settings,
@@ -119,5 +161,7 @@ def _spec(codec: AgentCodec, settings: Settings, **more: Any) -> Spec[Settings]:
         features=codec.features,
         discrete=codec.actions.discrete,
         action_size=codec.actions.size,
+        choices=codec.actions.choices,
+        masked=codec.masked,
         **more,
     )

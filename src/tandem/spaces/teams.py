@@ -16,7 +16,7 @@ from tandem.settings.common import Settings, TeamSettings
 from tandem.spaces.agent import AgentCodec
 from tandem.spaces.description import EnvSpaces
 from tandem.spaces.observations import Packed, flatten, layout_of, size_of
-from tandem.types import Array, EncodedStep, Joint, Key, RawStep, T, TimeStep, Tree, select
+from tandem.types import Array, EncodedStep, Joint, Key, RawStep, RawValue, T, TimeStep, Tree, select
 
 
 class TeamsCodec:
@@ -25,7 +25,7 @@ class TeamsCodec:
     def __init__(self, env: EnvSpaces, settings: Settings) -> None:
         assert isinstance(settings, TeamSettings)
         self.members = _assign_teams(env, settings)
-        self.team_reward = settings.team_reward
+        self.team_reward, self.reward_clip = settings.team_reward, settings.reward_clip
         no_reward = np.zeros((), np.float32)
         self.teams = {
             name: AgentCodec(env.agents[agents[0]], settings, no_reward)
@@ -59,11 +59,11 @@ class TeamsCodec:
         state = self.state.blank() if self.state else None
         return RawStep(TimeStep(joint, state, None, action, zero, zero, false, false))
 
-    def to_env(self, action: Tree, xp: ModuleType = np) -> dict[str, Array]:
+    def to_env(self, action: Tree, xp: ModuleType = np) -> dict[str, RawValue]:
         """Each team's actions, [..., agents, *shape], in the environment's units."""
         return {name: team.to_env(action[name], xp) for name, team in self.teams.items()}
 
-    def random_action(self, key: Key, step: TimeStep) -> dict[str, Array]:
+    def random_action(self, key: Key, step: RawStep) -> dict[str, Tree]:
         return {
             name: team.random_action(jax.random.fold_in(key, index), step.observation.teams[name])
             for index, (name, team) in enumerate(self.teams.items())

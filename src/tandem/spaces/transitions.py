@@ -8,11 +8,12 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from tandem.errors import UsageError
+from tandem.spaces.action_layout import array_of
 from tandem.spaces.actions import Actions
 from tandem.spaces.description import MASK_KEY
-from tandem.spaces.packing import one_flag, pack_observation, pack_step, require_numbers
+from tandem.spaces.packing import one_flag, pack_observation, pack_step, require_numbers, stand_in_for_none
 from tandem.spaces.spec import Interface
-from tandem.types import Array, Info, RawStep, RawValue
+from tandem.types import Array, Info, RawStep, RawValue, Tree
 
 _SLACK = 1e-4  # of a range: what rounding may add
 
@@ -44,12 +45,13 @@ def pack_transition(interface: Interface, step: RawStep, transition: Transition)
     truncated = one_flag(transition.truncated, "`truncated`")
     alive = not (terminated or truncated)
     action = _scaled(codec.actions, transition.action)
-    if step.mask is not None and not step.mask[action]:
+    if step.mask is not None and not codec.actions.allows(step.mask, action):
         raise UsageError(f"The action {transition.action} is one that its observation's mask forbids.")
-    parts = rewards.parts(
-        transition.observation, transition.action, transition.reward, transition.next_observation
-    )
-    observed = pack_observation(codec, transition.next_observation, transition.next_info, acts=alive)
+    after = transition.next_observation
+    if after is None:
+        after = stand_in_for_none(codec, transition.observation, terminated)
+    parts = rewards.parts(transition.observation, transition.action, transition.reward, after)
+    observed = pack_observation(codec, after, transition.next_info, acts=alive)
     following = pack_step(observed, rewards.learnt(parts), discount=not terminated, first=False, alive=alive)
     return _checked(following)._replace(action=action), parts
 
@@ -59,18 +61,15 @@ def _checked(step: RawStep) -> RawStep:
     return step
 
 
-def _scaled(actions: Actions, raw: object) -> np.ndarray:
-    space: Any = actions.space
-    try:
-        values = np.asarray(raw, np.float64)
-        values = values.reshape(space.shape) if values.size == 1 else values
-    except (TypeError, ValueError):
-        values = None
-    if values is None or values.shape != space.shape:
-        raise UsageError(f"The action {raw!r:.80} does not have the shape of its space, {space}.")
-    if not actions.discrete and not _within(space, values):
-        raise UsageError(f"The action {raw} is outside its space, {space}. Give the one that was applied.")
-    return actions.from_env(values)
+def _scaled(actions: Actions, raw: RawValue) -> Tree:
+    for part in actions.layout.continuous:
+        if not _within(part.low, part.high, array_of(part.leaf, raw)):
+            limit = "its space" if part.space.is_bounded() else "'action_range' or its space"
+            raise UsageError(
+                f"The {part.leaf.name} {part.leaf.of(raw)} is outside {limit}, {part.space}. "
+                "Give the one that was applied."
+            )
+    return actions.from_env(raw)
 
 
 def require_inside(space: Space[object], raw: Any, name: str = "observation") -> None:
@@ -80,11 +79,11 @@ def require_inside(space: Space[object], raw: Any, name: str = "observation") ->
             for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
                 if key != MASK_KEY:
                     require_inside(part, raw[key], f"{name}.{key}")
-        case spaces.Box() if not _within(space, np.asarray(raw, np.float64)):
+        case spaces.Box() if not _within(space.low, space.high, np.asarray(raw, np.float64)):
             raise UsageError(f"'{name}' is {raw!s:.80}, outside its space, {space}. Give it in raw units.")
 
 
-def _within(space: spaces.Box, values: np.ndarray) -> bool:
-    low, high = space.low.astype(np.float64), space.high.astype(np.float64)
+def _within(low: np.ndarray, high: np.ndarray, values: np.ndarray) -> bool:
+    low, high = low.astype(np.float64), high.astype(np.float64)
     slack = _SLACK * np.where(np.isfinite(high - low), high - low, 1) + 1e-7 * np.abs(values)
     return bool(np.isfinite(values).all() and np.all((values >= low - slack) & (values <= high + slack)))

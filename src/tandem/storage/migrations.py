@@ -63,6 +63,14 @@ ADDED_SETTINGS: dict[str, object] = {
     "subprocesses": 0,
     "target_kl": None,
     "adaptive_lr": False,
+    "pessimism": "always",
+    "action_range": None,
+    "max_joint_actions": 65_536,
+    "atari_preprocessing": False,
+    "several_agents": None,
+    "reward_clip": None,
+    "convolutions": None,
+    "image_features": 64,
 }
 
 _LIVE = "non_trainable.live."

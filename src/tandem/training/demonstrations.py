@@ -77,15 +77,16 @@ def _as_rows(actor: Actor, weights: Weights, steps: RawStep) -> Row:
     sequences would start from states that the learning network soon no longer has.
     """
 
-    def retrace(weights: Weights, steps: RawStep, actions: Array) -> tuple[Carry, Tree]:
-        def advance(carry: Carry, inputs: tuple[RawStep, Array]) -> tuple[Carry, Tree]:
+    def retrace(weights: Weights, steps: RawStep, actions: Tree) -> tuple[Carry, Tree]:
+        def advance(carry: Carry, inputs: tuple[RawStep, Tree]) -> tuple[Carry, Tree]:
             after, extras = actor.follow(weights, inputs[0], carry, inputs[1], np.zeros(2, np.uint32))
             return after, (carry, extras)
 
         return jax.lax.scan(advance, actor.blank_carry(), (steps, actions))[1]
 
     # A row holds the action that led to it, and what was recorded beside that action.
-    carry, extras = jax.device_get(jax.jit(retrace)(weights, steps, np.roll(steps.action, -1, 0)))
+    taken = jax.tree.map(lambda leaf: np.roll(leaf, -1, 0), steps.action)
+    carry, extras = jax.device_get(jax.jit(retrace)(weights, steps, taken))
     extras = jax.tree.map(lambda leaf: np.roll(leaf, 1, 0), extras)
     if actor.settings.start_from is None:
         carry = carry._replace(memory=jax.tree.map(np.zeros_like, carry.memory))
@@ -119,7 +120,8 @@ def _pack(actor: Actor, episode: Any, number: int) -> RawStep:
         if missing := [key for key in _KEYS if not isinstance(episode, Mapping) or key not in episode]:
             raise UsageError(f"'{missing[0]}' is missing. An episode is a dict with {', '.join(_KEYS)}.")
         observations = rows_of(episode["observations"], space, "observations")
-        actions, rewards = (rows_of(episode[key], None, key) for key in ("actions", "rewards"))
+        actions = rows_of(episode["actions"], actor.interface.agent_codec.spaces.action, "actions")
+        rewards = rows_of(episode["rewards"], None, "rewards")
         infos = infos_of(episode.get("infos"), len(observations))
         length = len(actions)
         if not length or len(rewards) != length or {len(observations), len(infos)} != {length + 1}:

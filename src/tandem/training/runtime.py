@@ -194,7 +194,7 @@ class Runtime:
         self.state, cycles = source.run(self.state, self.steps, until)
         self.steps += int(cycles.steps)
         self._adopt(cycles.last.acted_with)
-        refuse_faults(cycles.last.faults, self.steps)
+        refuse_faults(cycles.last.faults, self.cycle.actor.codec, self.steps)
         self.accept(cycles.last.report)
         return Progress(cycles.totals, [], {})
 

@@ -35,7 +35,7 @@ logger = logging.getLogger("tandem")
 _Algorithm = tuple[str | None, JsonObject]  # a family, and its settings as JSON
 
 # With any of these changed, weights of the same shapes would compute something else.
-_MUST_MATCH = ("normalize_observations", "activation", "layer_norm", "images")
+_MUST_MATCH = ("normalize_observations", "activation", "layer_norm", "images", "convolutions", "action_range")
 # With any of these changed, a critic or a multiplier of the same shape would stand for something else.
 _WHAT_IS_LEARNT = (
     *("critic", "support", "multipliers", "mixer"),

@@ -1,24 +1,37 @@
-"""The defaults that follow from an environment's agents and actions. A run stores them with the rest."""
+"""The defaults that follow from an environment's spaces. A run stores them with the rest."""
 
 from __future__ import annotations
 
 import logging
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from tandem.builder.recipe import Recipe
+from tandem.errors import UsageError
 from tandem.settings.actor_critic import ActorCritic
-from tandem.settings.common import NoveltySettings, Task
+from tandem.settings.common import NoveltySettings, Settings
+from tandem.settings.objectives import QValueObjective
+
+if TYPE_CHECKING:
+    from tandem.spaces.description import EnvSpaces
 
 logger = logging.getLogger("tandem")
 
 # With 0.98, some seeds never learn to stop a slow drift that ends an episode hundreds of decisions later.
 _DISCRETE_GAMMA = 0.99
+_FEW_COMBINATIONS = 64
+_MANY_COMBINATIONS = 1024
+# Mnih et al. 2015. Stable-Baselines3, whose defaults the `reference` presets follow, gives PPO the same.
+_NATURE_CONVOLUTIONS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+_NATURE_SMALLEST_SIDE = 36
 
 
-def with_task_defaults(recipe: Recipe, task: Task, implied: Mapping[str, object] | None = None) -> Recipe:
+def with_task_defaults(
+    recipe: Recipe, spaces: EnvSpaces, implied: Mapping[str, object] | None = None
+) -> Recipe:
     """`recipe`, changed only in settings that were left out. The environment's package `implied` some."""
-    settings = recipe.settings
-    defaults = dict(implied or {})
+    settings, task = recipe.settings, spaces.task
+    defaults = _action_defaults(recipe, spaces) | _image_defaults(recipe, spaces) | dict(implied or {})
     if task.several_agents:
         if isinstance(settings, NoveltySettings):
             defaults["novelty"] = 0.0  # the explorer is for one agent
@@ -32,3 +45,55 @@ def with_task_defaults(recipe: Recipe, task: Task, implied: Mapping[str, object]
     for name, value in changes.items():
         logger.info("For this environment, the default is %s=%s.", name, value)
     return recipe.with_settings(**changes)
+
+
+def _action_defaults(recipe: Recipe, spaces: EnvSpaces) -> dict[str, object]:
+    settings, count = recipe.settings, spaces.task.combinations
+    if not count:
+        _refuse_changed(settings, "an action of several discrete parts", "max_joint_actions")
+    if not _FEW_COMBINATIONS < count <= settings.max_joint_actions or "max_joint_actions" in settings.given:
+        return {}
+    scored = any(isinstance(objective, QValueObjective) for objective in settings.objectives)
+    if recipe.family in (None, "MADDPG") or scored or getattr(settings, "extra_losses", None):
+        return {}  # these read an action as an index
+    if not any(agent.masked and agent.action.shape for agent in spaces.agents.values()):
+        return {"max_joint_actions": _FEW_COMBINATIONS}
+    if count > _MANY_COMBINATIONS:
+        logger.warning(
+            "All %s combinations of this action's parts are one choice, since its mask may forbid single "
+            "ones. That is slow to learn. If the mask is one for each part, set max_joint_actions=%d.",
+            *(f"{count:,}", _FEW_COMBINATIONS),
+        )
+    return {}
+
+
+def _image_defaults(recipe: Recipe, spaces: EnvSpaces) -> dict[str, object]:
+    from tandem.spaces.images import image_sides
+
+    settings = recipe.settings
+    arrays = [sides for agent in spaces.agents.values() for sides in image_sides(agent.observation, settings)]
+    images = [sides for sides in arrays if sides]
+    if not images:
+        _refuse_changed(settings, "an image in the observation", "convolutions", "image_features")
+        return {}
+    published = settings.preset == "reference" and recipe.family in ("QLearning", "PPO")
+    fits = (
+        not spaces.several_agents
+        and settings.encoder is None
+        and min(map(min, images)) >= _NATURE_SMALLEST_SIDE
+    )
+    if (
+        not (published and fits)
+        or settings.given.get("convolutions", _NATURE_CONVOLUTIONS) != _NATURE_CONVOLUTIONS
+    ):
+        return {}
+    layers = {"hidden": ()} if images == arrays else {}
+    return {"convolutions": _NATURE_CONVOLUTIONS, "image_features": 512, **layers}
+
+
+def _refuse_changed(settings: Settings, needed: str, *names: str) -> None:
+    for name in () if settings.is_restored else names:
+        if getattr(settings, name) != settings.fields()[name].default:
+            raise UsageError(
+                f"'{name}' has no effect without {needed}, and this environment has none: leave it out."
+            )

@@ -192,5 +192,10 @@ def _fit_to(recipe: Recipe, factory: EnvFactory) -> Recipe:
             f"num_envs={settings.num_envs}, but the environment is an instance with {count}. "
             "Pass a function that makes one copy, or leave 'num_envs' out."
         )
-    recipe = with_task_defaults(recipe, factory.spaces.task, factory.defaults)
+    chosen = not (settings.atari_preprocessing or settings.is_restored or settings.start_from)
+    if chosen and not (factory.is_atari or settings.eval_env):
+        raise UsageError(
+            "'atari_preprocessing' has no effect without an id such as ALE/Pong-v5: leave it out."
+        )
+    recipe = with_task_defaults(recipe, factory.spaces, factory.defaults)
     return recipe.with_settings(num_envs=count or settings.num_envs)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,15 +11,13 @@ from gymnasium import Space, spaces
 from tandem.envs.adapters.gymnasium_env import GymSimulator
 from tandem.envs.rendering import choose_mujoco_renderer
 from tandem.errors import UsageError, import_extra, nearest
-from tandem.spaces.description import FIRST_REVISION, ONLY_AGENT, AgentSpaces, EnvSpaces
-from tandem.spaces.spec import Interface
+from tandem.spaces.description import NO_BOUND, ONLY_AGENT, AgentSpaces, EnvSpaces
+from tandem.spaces.kinds import is_continuous
 from tandem.types import Info
 
-_NO_BOUND = 1e10  # MuJoCo's mjMAXVAL, the bound that dm_control gives an actuator which has none
 
-
-def make(name: str, action_limit: float | None = None, **task_kwargs: object) -> Any:
-    """`name` is DOMAIN-TASK. Actuators that have no bounds get ±`action_limit`."""
+def make(name: str, **task_kwargs: object) -> Any:
+    """`name` is DOMAIN-TASK."""
     choose_mujoco_renderer()
     suite = import_extra("dm_control.suite", "dm-control")
     tasks = {f"{domain}-{task}": (domain, task) for domain, task in suite.ALL_TASKS}
@@ -29,40 +26,16 @@ def make(name: str, action_limit: float | None = None, **task_kwargs: object) ->
             f"dm_control has no task '{name}'.{nearest(name, tasks)} Tasks are named DOMAIN-TASK."
         )
     # Some tasks draw their model as they are made, and all copies must get the same one.
-    env = suite.load(*tasks[name], task_kwargs={"random": 0} | task_kwargs)
-    if action_limit is not None:
-        _limit_actuators(env.physics.model, action_limit)
-    return env
-
-
-def _limit_actuators(model: Any, limit: Any) -> None:
-    if not isinstance(limit, numbers.Real) or not 0 < float(limit) < _NO_BOUND:
-        raise UsageError(f"'action_limit' must be a number above 0 and below {_NO_BOUND:g}, not {limit!r}.")
-    unbounded = model.actuator_ctrllimited == 0
-    if not unbounded.any():
-        raise UsageError("Every actuator of this task has bounds already: leave 'action_limit' out.")
-    model.actuator_ctrlrange[unbounded] = -float(limit), float(limit)
-    model.actuator_ctrllimited[unbounded] = True
+    return suite.load(*tasks[name], task_kwargs={"random": 0} | task_kwargs)
 
 
 class DmSimulator(GymSimulator):
     def _describe(self) -> EnvSpaces:
         size = int(np.prod(self.env.reward_spec().shape))
-        agent = AgentSpaces(_space(self.env.observation_spec()), _space(self.env.action_spec()))
+        agent = AgentSpaces(_space(self.env.observation_spec()), _action_space(self.env.action_spec()))
         if agent.could_take_mask and self._mask_method:
             self.raw_reset(0)
         return EnvSpaces({ONLY_AGENT: self._with_mask_method(agent)}, reward_size=size)
-
-    def connect(self, interface: Interface) -> None:
-        space = self.spaces.agents[ONLY_AGENT].action
-        unbounded = isinstance(space, spaces.Box) and _NO_BOUND in np.abs([space.low, space.high])
-        if unbounded and interface.spaces.revision > FIRST_REVISION:  # earlier runs go on as they began
-            raise UsageError(
-                f"The action space {space} is unbounded: ±{_NO_BOUND:g} is dm_control's mark for no bound. "
-                "Give the actuators a `ctrlrange` or, for a task of the suite, finite bounds with "
-                """env_kwargs={"action_limit": 10}; Tandem scales actions to them."""
-            )
-        super().connect(interface)
 
     def raw_reset(self, seed: int) -> tuple[Any, Info]:
         for owner in (getattr(self.env, "task", None), self.env):  # the suite's generator, or Composer's
@@ -85,6 +58,17 @@ def _time_step(result: object, method: str) -> Any:
             f"The environment's `{method}` must return a dm_env.TimeStep, but it returned {result!r:.80}."
         )
     return result
+
+
+def _action_space(spec: Any) -> Space[object]:
+    space = _space(spec)
+    if not (isinstance(space, spaces.Box) and is_continuous(space)):
+        return space
+    low, high = (
+        np.where(space.low == -NO_BOUND, -np.inf, space.low),
+        np.where(space.high == NO_BOUND, np.inf, space.high),
+    )
+    return spaces.Box(low, high, space.shape, space.dtype.type)
 
 
 def _space(spec: Any) -> Space[object]:

@@ -1,69 +1,40 @@
-"""One agent behind Gymnasium's API, made by id or by the user."""
+"""One agent behind Gymnasium's API."""
 
 from __future__ import annotations
 
 import contextlib
 import copy
 import functools
-import importlib.util
 import inspect
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import gymnasium
 import numpy as np
 from gymnasium import Space, spaces
 
-from tandem.envs.adapters.mask_method import UNCALLABLE, find_mask_method, gives_masks, takes
+from tandem.envs.adapters.mask_method import UNCALLABLE, find_mask_method, gives_masks, layers, takes
 from tandem.envs.episode_info import InfoSums
 from tandem.envs.protocol import Simulator
-from tandem.errors import UsageError, import_extra, missing_extra, nearest
+from tandem.errors import UsageError
 from tandem.spaces.description import MASK_KEY, ONLY_AGENT, AgentSpaces, EnvSpaces
+from tandem.spaces.kinds import paired_entries
 from tandem.spaces.masks import refuse_late_mask, refuse_unread_mask, with_method_mask
-from tandem.spaces.packing import one_flag, pack_mask, pack_observation, pack_step
+from tandem.spaces.packing import one_flag, pack_mask, pack_observation, pack_step, stand_in_for_none
 from tandem.spaces.spec import Interface
 from tandem.types import Episode, Info, RawStep, RawValue
 
 STEP_RESULT = "observation, reward, terminated, truncated, info"
 
 
-def make(name: str, **kwargs: Any) -> gymnasium.Env[object, object]:
-    """A Gymnasium or MO-Gymnasium environment by id."""
-    maker = gymnasium.make
-    if name not in gymnasium.registry and (
-        name.startswith("mo-") or importlib.util.find_spec("mo_gymnasium")
-    ):
-        import_extra("mo_gymnasium", "multi-objective")
-    if name in gymnasium.registry and str(gymnasium.registry[name].entry_point).startswith("mo_gymnasium"):
-        maker = import_extra("mo_gymnasium", "multi-objective").make
-    try:
-        return maker(name, **kwargs)
-    except gymnasium.error.DependencyNotInstalled as error:
-        raise UsageError(
-            missing_extra("mujoco", "mujoco") if "MuJoCo" in str(error) else str(error)
-        ) from None
-    except gymnasium.error.DeprecatedEnv as error:
-        raise UsageError(str(error)) from None
-    except (gymnasium.error.Error, ModuleNotFoundError) as error:
-        if name in gymnasium.registry:
-            raise UsageError(f"The environment '{name}' could not be made: {error}") from None
-        raise UsageError(
-            f"There is no environment '{name}'.{nearest(name, gymnasium.registry)} Give a Gymnasium id, "
-            "dm_control/DOMAIN-TASK, pettingzoo/MODULE, gymnax/NAME, jaxmarl/NAME, playground/NAME or "
-            "file.py:make_env."
-        ) from None
-
-
 def reward_size(env: Any) -> int:
-    """MO-Gymnasium's convention: a reward vector is declared by `reward_space`."""
-    declared = env.get_wrapper_attr("reward_space") if _has_wrapper_attr(env, "reward_space") else None
-    space = declared or getattr(env, "reward_space", None)
-    return 1 if space is None else math.prod(space.shape)
-
-
-def _has_wrapper_attr(env: object, name: str) -> bool:
-    return isinstance(env, gymnasium.Env) and env.has_wrapper_attr(name)
+    """MO-Gymnasium's convention: a reward vector is declared by `reward_space`, perhaps within wrappers."""
+    for layer in layers(env):
+        if any(kind.__name__ == "LinearReward" for kind in type(layer).__mro__):
+            break  # MO-Gymnasium's wrapper that makes the rewards one
+        if (space := getattr(layer, "reward_space", None)) is not None:
+            return math.prod(space.shape)
+    return 1
 
 
 def watches_for_late_mask(interface: Interface, found: EnvSpaces) -> bool:
@@ -75,6 +46,10 @@ class GymSimulator(Simulator):
     def __init__(self, env: object) -> None:
         self.env, self._mask_method = env, find_mask_method(env)
         self.spaces = self._describe()
+        agent = self.spaces.agents[ONLY_AGENT]
+        self._could_be_agents = (
+            paired_entries(agent.observation, agent.action) if self.spaces.reward_size == 1 else 0
+        )
 
     def _describe(self) -> EnvSpaces:
         _, info = self.raw_reset(0)
@@ -99,6 +74,11 @@ class GymSimulator(Simulator):
     def raw_step(self, action: object) -> tuple[Any, Any, float, bool, Info]:
         """The observation, reward and discount, whether the episode has ended, and `info`."""
         observation, reward, terminated, truncated, info = five_values(self.env.step(action), STEP_RESULT)
+        if self._could_be_agents > 1 and np.size(reward) == self._could_be_agents:
+            raise UsageError(
+                f"The reward is {reward!r:.80}, and the spaces are Tuples of as many entries. If those are "
+                "agents, set several_agents=True. If the rewards are objectives, declare a `reward_space`."
+            )
         terminated = one_flag(terminated, "`terminated`")
         truncated = one_flag(truncated, "`truncated`")
         info = info if isinstance(info, Mapping) else {}
@@ -131,7 +111,10 @@ class GymSimulator(Simulator):
         for repeat in range(settings.action_repeat):
             if repeat and not self._allows(action):
                 break
+            self.length += 1
             observation, reward, step_discount, ended, info = self.raw_step(action)
+            if observation is None:
+                observation = stand_in_for_none(self._codec, self._observation, terminated=not step_discount)
             if not ended:
                 info = self._with_mask(info)
             elif step_discount and self._asks_for_masks:
@@ -140,7 +123,6 @@ class GymSimulator(Simulator):
                     info = self._with_mask(info)
             parts += rewards.parts(self._observation, action, reward, observation)
             discount *= step_discount
-            self.length += 1
             if settings.info_sums:
                 self._sums.add(info)
             self._remember(observation, info)
@@ -162,7 +144,8 @@ class GymSimulator(Simulator):
 
     def _allows(self, action: RawValue) -> bool:
         mask = pack_mask(self._codec, self._observation, self._info, acts=False)
-        return mask is None or bool(mask[self._codec.actions.from_env(action)])
+        actions = self._codec.actions
+        return mask is None or bool(actions.allows(mask, actions.from_env(action)))
 
     def _with_mask(self, info: Info) -> Info:
         if self._unmasked and info.get(MASK_KEY) is not None:
@@ -196,5 +179,5 @@ def observation_and_info(result: object) -> tuple[Any, Info]:
 
 def typed_for(space: Space[object], action: Any) -> Any:
     """A Discrete action in the environment's own integer type, which a stored policy may not know."""
-    differs = action.dtype != space.dtype and isinstance(space, spaces.Discrete)
+    differs = isinstance(space, spaces.Discrete) and action.dtype != space.dtype
     return action.astype(space.dtype) if differs else action

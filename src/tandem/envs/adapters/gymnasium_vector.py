@@ -35,12 +35,12 @@ from tandem.envs.copies import with_action
 from tandem.envs.protocol import BatchStep, Seeds
 from tandem.errors import UsageError, naming
 from tandem.process.watchdog import GRACE_SECONDS, Watch, unwatched
-from tandem.spaces.actions import DiscreteActions
 from tandem.spaces.agent import Observed
 from tandem.spaces.batches import flags_of, is_listed
 from tandem.spaces.description import MASK_KEY, ONLY_AGENT, AgentSpaces, EnvSpaces
 from tandem.spaces.goals import SUCCESS
 from tandem.spaces.masks import refuse_late_mask, refuse_unread_mask, with_method_mask
+from tandem.spaces.nesting import row_at
 from tandem.spaces.notices import warn_once
 from tandem.spaces.packing import pack_observation, pack_step
 from tandem.spaces.spec import Interface
@@ -91,7 +91,7 @@ class GymVector:
             )
         self._interface, self._codec = interface, interface.agent_codec
         self._watch, self._seed = watch, seeds(0, 0)
-        self._started = False
+        self._started, self._ticks = False, 0
         self._latest = repeated(self._codec.blank()._replace(action=None), self.count)
         # Copies that were reset as their episode ended, and the first steps that they are yet to show.
         self._waiting = np.zeros(self.count, bool)
@@ -137,7 +137,9 @@ class GymVector:
         parts = self._reward_parts(acting, raw_action, rewards, observations, finals)
         self._count_step(acting, parts)
         alive = ~ended & (self._lengths != self._interface.settings.max_episode_steps)
-        observed = self._observe(observations, self._infos, acts=alive | was_reset)
+        self._ticks += 1
+        with naming(f"At step {self._ticks} of the copies"):
+            observed = self._observe(observations, self._infos, acts=alive | was_reset)
         if was_reset.any():
             self._hold_back(was_reset, observed)
             observed = self._with_finals(observed, finals)
@@ -175,12 +177,14 @@ class GymVector:
         return pack_observation(self._codec, observations, infos, acts, leading=(self.count,))
 
     def _method_masks(self) -> RawValue:
-        assert self._mask_method is not None and isinstance(self._codec.actions, DiscreteActions)
+        assert self._mask_method is not None
         masks: RawValue = self._watch(self._mask_method, 0)()
+        if isinstance(masks, Mapping):
+            return masks
         if masks is None or len(masks) != self.count:
             raise UsageError(f"`{MASK_METHOD}()` must give a mask for each of the {self.count} copies.")
         if isinstance(masks, np.ndarray) and not is_listed(masks):
-            return self._codec.actions.by_part(masks, leading=(self.count,))
+            return self._codec.actions.masks.from_method(masks, leading=(self.count,))
         return [with_method_mask(self._codec, None, mask)[MASK_KEY] for mask in masks]
 
     def _final_observations(self) -> RawValue:
@@ -233,7 +237,7 @@ class GymVector:
     def _reward_parts(
         self,
         acting: np.ndarray,
-        action: np.ndarray,
+        action: RawValue,
         reward: RawValue,
         observations: RawValue,
         finals: RawValue,
@@ -247,7 +251,7 @@ class GymVector:
             if acting[index]:
                 following = row_of(finals, index) if self._was_reset[index] else following
                 parts[index] = rewards.parts(
-                    self._observations[index], action[index], reward[index], following
+                    self._observations[index], row_at(action, index), reward[index], following
                 )
         return parts
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from tandem.spaces.description import unsupported
+from tandem.spaces.kinds import unsupported
 
 
 def gymnasium_space(space: Any) -> Space[object]:

@@ -1,16 +1,15 @@
-"""Several agents behind PettingZoo's parallel API, made by module name or by the user."""
+"""Several agents behind PettingZoo's parallel API."""
 
 from __future__ import annotations
 
+import copy
+import dataclasses
 import functools
-import importlib
-import importlib.util
-import pkgutil
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
-from types import ModuleType
 from typing import Any
 
+import jax
 import numpy as np
 from gymnasium import Space, spaces
 
@@ -19,50 +18,17 @@ from tandem.envs.adapters.mask_method import MASK_METHOD, UNCALLABLE, find_mask_
 from tandem.envs.adapters.pettingzoo_steps import ByAgent, ParallelSteps
 from tandem.envs.episode_info import InfoSums
 from tandem.envs.protocol import Simulator
-from tandem.errors import UsageError, import_extra, missing_extra, nearest
-from tandem.spaces.actions import DiscreteActions, actions_of
+from tandem.errors import UsageError
+from tandem.spaces.actions import actions_of
 from tandem.spaces.description import MASK_KEY, AgentSpaces, EnvSpaces
+from tandem.spaces.kinds import has_choices
 from tandem.spaces.masks import refuse_late_mask, refuse_unread_mask, with_method_mask
+from tandem.spaces.notices import warn_once
 from tandem.spaces.packing import one_flag, pack_mask
 from tandem.spaces.spec import Interface
-from tandem.types import Episode, Info, RawStep
+from tandem.types import Episode, Info, RawStep, RawValue
 
 _LONGEST_WAIT = 1000  # steps played in search of agents that arrive late
-
-
-def make(name: str, **kwargs: object) -> Any:
-    """The environment of a module such as `mpe2.simple_spread_v4`, or PettingZoo's `sisl.pursuit_v4`."""
-    import_extra("pettingzoo", "pettingzoo")
-    module = _import(name)
-    for maker in ("parallel_env", "env"):
-        if hasattr(module, maker):
-            return getattr(module, maker)(**kwargs)
-    raise UsageError(
-        f"The module '{name}' has neither `parallel_env` nor `env`. Name an environment's own module, "
-        "as in pettingzoo/mpe2.simple_spread_v4."
-    )
-
-
-def _import(name: str) -> ModuleType:
-    package = name.partition(".")[0]
-    if not all(part.isidentifier() for part in name.split(".")):
-        raise UsageError(f"'{name}' is not a module's name: write it as in pettingzoo/mpe2.simple_spread_v4.")
-    if not importlib.util.find_spec(package) and importlib.util.find_spec(f"pettingzoo.{package}"):
-        name = f"pettingzoo.{name}"
-    try:
-        return importlib.import_module(name)
-    except ModuleNotFoundError as error:
-        if error.name == "mpe2":
-            raise UsageError(missing_extra("mpe2", "pettingzoo")) from None
-        if not f"{name}.".startswith(f"{error.name}."):
-            raise UsageError(f"'{name}' needs the package '{error.name}': install it.") from None
-        parent = str(error.name).rpartition(".")[0]
-        path = getattr(importlib.import_module(parent), "__path__", []) if parent else []
-        known = [f"{parent}.{module.name}" for module in pkgutil.iter_modules(path)]
-        raise UsageError(
-            f"There is no module '{name}'.{nearest(name, known)} Name one as in "
-            "pettingzoo/mpe2.simple_spread_v4."
-        ) from None
 
 
 def adapt(env: object) -> ParallelSimulator:
@@ -104,7 +70,7 @@ class ParallelSimulator(Simulator):
         has_method = self._can_ask() and gives_masks(lambda: self._method_masks(unmasked))
         masked = self._masks_in_info(plain, observations, infos, has_method)
         agents = {
-            str(agent): AgentSpaces(declared.observation, declared.action, masked[agent])
+            str(agent): dataclasses.replace(declared, mask_in_info=masked[agent])
             for agent, declared in plain.items()
         }
         if has_method:
@@ -121,7 +87,7 @@ class ParallelSimulator(Simulator):
     def _method_masks(self, agents: Sequence[Hashable]) -> ByAgent:
         """From `action_masks(agent)`, or from the dict by agent that `action_masks()` gives."""
         assert self._mask_method is not None
-        agents = [agent for agent in agents if not isinstance(self.env.action_space(agent), spaces.Box)]
+        agents = [agent for agent in agents if has_choices(self.env.action_space(agent))]
         if not agents:
             return {}
         if takes(self._mask_method, "agent"):
@@ -148,7 +114,7 @@ class ParallelSimulator(Simulator):
         found = {
             agent: False
             for agent, declared in agents.items()
-            if declared.mask_in_observation or isinstance(declared.action, spaces.Box)
+            if declared.mask_in_observation or not has_choices(declared.action)
         }
         random = np.random.default_rng(0)
         for _ in range(_LONGEST_WAIT):
@@ -200,6 +166,7 @@ class ParallelSimulator(Simulator):
         self._interface, self._settings = interface, interface.settings
         self._steps = ParallelSteps(interface.teams_codec)
         self._sums = InfoSums(interface)
+        self._last_state: RawValue = None
         self._codecs = {self._keys[agent]: codec for agent, codec in interface.teams_codec.agents.items()}
         trained = {agent: codec.spaces for agent, codec in self._codecs.items()}
         self._asked = {
@@ -218,7 +185,7 @@ class ParallelSimulator(Simulator):
         self.length = 0
         return self._steps.begin(starting, self._infos, self._state())
 
-    def step(self, action: dict[str, np.ndarray]) -> RawStep:
+    def step(self, action: dict[str, RawValue]) -> RawStep:
         """A held action is let go as soon as an agent leaves or joins, or a mask forbids it."""
         acting = self._steps.acting
         keys = [key for key in self._codecs if str(key) in acting]
@@ -261,7 +228,21 @@ class ParallelSimulator(Simulator):
         return Episode(dict(self._returns), self.length, self._sums.figures(_by_key(self._infos)))
 
     def _state(self) -> Any:
-        return self.env.state() if self._steps.codec.state else None
+        """Some environments have none once an agent has left. The last then stands in."""
+        if not self._steps.codec.state:
+            return None
+        try:
+            self._last_state = copy.copy(self.env.state())
+        except Exception as error:
+            if self._last_state is None or len(self.env.agents) == len(self._keys):
+                raise
+            if self.env.agents and self._settings.reads_global_state:
+                warn_once(
+                    self._interface,
+                    f"The environment's `state()` raises {type(error).__name__} once an agent has left, so "
+                    "critics and mixers get the last state that it gave. Have it give zeros for that agent.",
+                )
+        return self._last_state
 
     def _with_masks(self, infos: ByAgent, acting: Sequence[Hashable]) -> ByAgent:
         """`infos` with the method's masks for those who are to act."""
@@ -280,7 +261,7 @@ class ParallelSimulator(Simulator):
         for agent, action in actions.items():
             codec = self._codecs[agent]
             mask = pack_mask(codec, observations.get(agent), self._infos.get(agent), acts=False)
-            if mask is not None and not mask[codec.actions.from_env(action)]:
+            if mask is not None and not codec.actions.allows(mask, codec.actions.from_env(action)):
                 return False
         return True
 
@@ -307,10 +288,9 @@ def _any_legal(
 ) -> Any:
     """`asked` is the mask that `action_masks` gave, if any."""
     actions = actions_of(agent.action)
-    if not isinstance(actions, DiscreteActions):
-        return actions.to_env(random.uniform(-1, 1, actions.size))
     masks = [source[MASK_KEY] for source in (observation, info) if _has_mask(source)]
     if asked is not None:
-        masks.append(actions.by_part(asked))
-    legal = actions.pack_mask(masks[0]) if masks else True
-    return actions.to_env(np.asarray(np.argmax(legal + random.random(actions.size))))
+        masks.append(actions.masks.from_method(asked))
+    mask = actions.encode_mask(actions.masks.pack(masks[0])) if masks and actions.layout.counts else None
+    key = random.integers(2**32, size=2, dtype=np.uint32)
+    return actions.to_env(jax.tree.map(np.asarray, actions.random(key, (), mask)))

@@ -6,9 +6,9 @@ from collections.abc import Hashable, Iterable, Mapping
 
 import numpy as np
 
-from tandem.envs.copies import action_at
 from tandem.errors import UsageError, nearest
 from tandem.spaces.agent import Observed
+from tandem.spaces.nesting import row_at
 from tandem.spaces.packing import Presence, pack_joint_step, pack_observation
 from tandem.spaces.teams import TeamsCodec
 from tandem.types import Array, Info, RawStep, RawValue
@@ -50,15 +50,16 @@ class ParallelSteps:
         Those that go on are the `remaining` that have not ended. One that vanishes with neither flag counts
         as terminated.
         """
+        observations = {agent: raw for agent, raw in observations.items() if raw is not None}
         terminated = _names(agent for agent, flag in terminations.items() if flag)
         cut_off = _names(agent for agent, flag in truncations.items() if flag) - terminated
         alive = _names(remaining) - terminated - cut_off
         return self._pack(observations, rewards, infos, state, alive, cut_off & self.acting, first=False)
 
-    def actions_by_agent(self, actions: Mapping[str, np.ndarray], agents: Iterable[Hashable]) -> ByAgent:
+    def actions_by_agent(self, actions: Mapping[str, RawValue], agents: Iterable[Hashable]) -> ByAgent:
         """Each of `agents`' part of `codec.to_env(action)`, which is [agents, ...] for each team."""
         places = {agent: self._places[str(agent)] for agent in agents}
-        return {agent: action_at(actions[team], index) for agent, (team, index) in places.items()}
+        return {agent: row_at(actions[team], index) for agent, (team, index) in places.items()}
 
     def _pack(
         self,

@@ -90,8 +90,9 @@ class AsNumpy(VectorWrapper[Any, Any, Any]):
         observations, info = observation_and_info(self.env.reset(**arguments))
         return to_numpy(observations, "observation"), _LazyInfo(info)
 
-    def step(self, actions: np.ndarray) -> tuple[Any, Any, Any, Any, Any]:
+    def step(self, actions: RawValue) -> tuple[Any, Any, Any, Any, Any]:
         # Copied, since a simulator may clip its actions in place.
-        *arrays, info = five_values(self.env.step(self._to_tensor(actions.copy())), STEP_RESULT)
+        tensors = jax.tree.map(lambda action: self._to_tensor(action.copy()), actions)
+        *arrays, info = five_values(self.env.step(tensors), STEP_RESULT)
         observations, rewards, terminated, truncated = map(to_numpy, arrays, STEP_RESULT.split(", "))
         return observations, rewards, terminated, truncated, _LazyInfo(info)

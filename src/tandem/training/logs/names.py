@@ -58,7 +58,7 @@ def _known_at_once(actor: Actor, factories: Iterable[EnvFactory]) -> list[str]:
         if factory.compiled and isinstance(env := factory.peek(), CompiledEnv):
             figures += env.env.info_keys
     names = [f"{phase}/{name}" for phase in ("eval", "train") for name in dict.fromkeys(figures)]
-    names += ["eval/action_change"] if actor.interface.spaces.task.continuous else []
+    names += ["eval/action_change"] if actor.interface.scales_actions else []
     norms = [f"{kind}/{group}/norm" for kind in ("weights", "gradients") for group in actor.algorithm.groups]
     return [*names, *_COUNTERS, *norms]
 
