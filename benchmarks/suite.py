@@ -8,7 +8,6 @@ import argparse
 import concurrent.futures
 import fnmatch
 import hashlib
-import importlib
 import json
 import os
 import queue

@@ -21,7 +21,11 @@ _OWN = {"maze": hard_tasks.Maze, "bit-flip": hard_tasks.BitFlip, "dock": hard_ta
 _PARTS = {"dosing": action_tasks.Dosing, "matching": action_tasks.Matching}
 # Where it matters how soon an evaluation first has a return.
 _CLASSIC_BARS = {"MountainCarContinuous-v0": 90, "CartPole-v1": 475, "Acrobot-v1": -120}
-BARS = _CLASSIC_BARS | {"cartpole-swingup_sparse": 700}
+BARS = _CLASSIC_BARS | {
+    "cartpole-swingup_sparse": 700,
+    "gymnax/Breakout-MinAtar": 20,
+    "MiniGrid-Empty-8x8-v0": 0.9,
+}
 EFFICIENT = {"preset": "sample-efficient"}
 
 
@@ -45,7 +49,9 @@ class Case:
 
     @property
     def env(self) -> object:
-        return f"dm_control/{self.task}" if self.task in _CONTROL else (_OWN | _PARTS).get(self.task, self.task)
+        return (
+            f"dm_control/{self.task}" if self.task in _CONTROL else (_OWN | _PARTS).get(self.task, self.task)
+        )
 
     @property
     def all_settings(self) -> dict[str, Any]:
@@ -89,6 +95,16 @@ GROUPS = {
             for weight in (0, 0.1, 1)
             for case in runs(algorithm, ["Pendulum-v1"], steps, 1, smoothness=weight)
         ),
+    ],
+    "parts": [
+        *runs("mpo", _PARTS, 50_000, 3),
+        *runs("sac", ["dosing"], 50_000, 3),
+        *runs("dqn", ["matching"], 100_000, 3),
+        *runs("ppo", _PARTS, 300_000, 3),
+    ],
+    "pixels": [
+        *runs("ppo", ["gymnax/Breakout-MinAtar"], 500_000, 3, eval_episodes=20),
+        *runs("ppo", ["MiniGrid-Empty-8x8-v0"], 50_000, 3),
     ],
     "tuning": runs("mpo", TUNING, 200_000, 3, **EFFICIENT),
     "held-out": runs("mpo", HELD_OUT, 200_000, 3, **EFFICIENT),

@@ -24,7 +24,7 @@ def _figure(case: Case, result: Mapping[str, Any]) -> str:
         return f"{scores[share.pop()]:.0%}"
     if case.task in BARS:
         reached = (f"{step / 1000:.0f}k" for step, score in result["curve"] if score >= BARS[case.task])
-        return f"{scores['return']:.0f} ({next(reached, 'never')})"
+        return f"{scores['return']:.3g} ({next(reached, 'never')})"
     change = f" ({scores['action_change']:.3f})" if "smoothness" in case.settings else ""
     return f"{scores['return']:.0f}{change}"
 

@@ -52,7 +52,7 @@ def test_teams_learn_them(algorithm, make, bar):
     [("ppo", {}), *(pytest.param(name, {"action_range": (-10, 10)}, marks=slow) for name in ("mpo", "td3"))],
 )
 def test_an_unbounded_action_goes_beyond_one(algorithm, settings):
-    run = learnt(algorithm, Far, 80_000 if algorithm == "ppo" else 5000, **settings)
+    run = learnt(algorithm, Far, 12_000 if algorithm == "ppo" else 5000, **settings)
     assert run.policy.act([0.0])[0] == pytest.approx(3, abs=0.4)
     assert any("policy/at_bound" in row for row in run.metrics) == bool(settings)
     assert tandem.load(run.dir).act([0.0]) == run.policy.act([0.0])

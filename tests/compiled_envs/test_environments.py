@@ -76,7 +76,7 @@ def branching(self, key, state, action):
     [
         (tandem.JaxEnv, "has no 'observation_space'"),
         (changed(action_space=3), "'action_space' must be one of Gymnasium's spaces"),
-        (changed(action_space=spaces.Dict({"a": spaces.Discrete(2)})), "cannot use a Dict space for actions"),
+        (changed(action_space=spaces.Dict({"a": spaces.Text(2)})), "cannot use a Text space for actions"),
         (changed(reset=lambda self, key: (0, jnp.zeros(1))), r"must return \(state, observation, info\)"),
         (changed(step=lambda self, key, state, action: (state,) * 5), "terminated, truncated, info"),
         (

@@ -165,7 +165,7 @@ class VectorReward(Scripted):
         (strictly_in_turns, None, "turn-based.*is_parallelizable"),
         ("pettingzoo/mpe2.simple_spread_v9", None, "Did you mean 'mpe2.simple_spread_v"),
         ("pettingzoo/mpe2", None, "neither `parallel_env` nor `env`"),
-        ("pettingzoo/simple-spread", None, "not a module's name"),
+        ("pettingzoo/simple spread", None, "not a module's name"),
         ("pettingzoo/nowhere.spread", None, "no module 'nowhere.spread'"),
     ],
 )

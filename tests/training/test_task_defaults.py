@@ -20,6 +20,15 @@ def test_discrete_actions_look_further_ahead_unless_told_otherwise(discrete, giv
     assert with_task_defaults(Recipe.of("mpo", given), spaces).settings.gamma == gamma
 
 
+def test_ppo_explores_more_with_actions_of_both_kinds():
+    mixed = EnvSpaces.single(Box(0, 1), gymnasium.spaces.Tuple([Discrete(2), Box(0, 1)]))
+    weights = [
+        with_task_defaults(Recipe.of("ppo", given), mixed).settings.entropy_weight
+        for given in ({}, {"preset": "reference"}, {"entropy_weight": 0.01})
+    ]
+    assert weights == [0.05, 0, 0.01]
+
+
 @pytest.mark.parametrize(("given", "gamma"), [({}, 0.99), ({"gamma": 0.98}, 0.98)])
 def test_the_value_is_stored_and_kept_on_resuming(given, gamma):
     spaces = gymnasium.spaces.Box(0, 1, (1,)), gymnasium.spaces.Discrete(2)

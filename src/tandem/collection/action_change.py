@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from tandem.spaces.choices import continuous_part
-from tandem.spaces.spec import Interface
 from tandem.types import Array, Joint, RawStep, select
 
 
@@ -21,9 +20,10 @@ class ActionChange(NamedTuple):
     before: Mapping[str, tuple[Array, Array]]  # as `_actions` gives them
 
     @classmethod
-    def empty(cls, step: RawStep, interface: Interface) -> ActionChange:
+    def empty(cls, step: RawStep, scaled: bool = True) -> ActionChange:
+        """It measures nothing unless actions are `scaled` to their bounds."""
         zeros = np.zeros(len(step.first), np.float32)
-        actions = _actions(step, np) if interface.scales_actions else {}
+        actions = _actions(step, np) if scaled else {}
         before = {name: (action, np.zeros_like(acted)) for name, (action, acted) in actions.items()}
         return cls(zeros, zeros, before)
 

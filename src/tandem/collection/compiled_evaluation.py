@@ -47,7 +47,7 @@ class CompiledPlayer:
             carry,
             np.arange(count) < len(seeds),
             info,
-            ActionChange.empty(copies.step, program.interface),
+            ActionChange.empty(copies.step, program.interface.scales_actions),
         )
         padded = np.resize(np.array(seeds, np.uint32), count)
         going_on, steps, ticks = len(seeds), 0, _FIRST_TICKS

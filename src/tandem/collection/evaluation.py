@@ -139,7 +139,7 @@ class Evaluator:
         state = actor.initial_state(envs.count, np.zeros(2, np.uint32))
         loop = act_and_step(envs, exploit, step, state, BLAME)
         waiting = [list(share) for share in shares]
-        steps, change = 0, ActionChange.empty(step, self._actor.interface)
+        steps, change = 0, ActionChange.empty(step, self._actor.interface.scales_actions)
 
         def scored(column: int, episode: Episode) -> Episode:
             return episode._replace(info=change.figures(column) | episode.info)

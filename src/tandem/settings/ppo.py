@@ -69,7 +69,9 @@ class PPO(SmoothnessSettings, OnPolicy, Teamwork):
     value_clip: Positive | None = setting(
         None, "How far a value may move in an update, in the critic's units."
     )
-    entropy_weight: NonNegative = setting(0.01, "The weight of the entropy bonus (β).", live=True)
+    entropy_weight: NonNegative = setting(
+        0.01, "The weight of the entropy bonus (β). Actions of both kinds default to 0.05.", live=True
+    )
     value_weight: NonNegative = setting(1.0, "The weight of the critic's loss.", live=True)
     initial_stddev: Positive = setting(0.6, "A continuous policy's first σ, with actions scaled to ±1.")
     input_norm: bool = setting(

@@ -11,6 +11,7 @@ from tandem.errors import UsageError
 from tandem.settings.actor_critic import ActorCritic
 from tandem.settings.common import NoveltySettings, Settings
 from tandem.settings.objectives import QValueObjective
+from tandem.settings.ppo import PPO
 
 if TYPE_CHECKING:
     from tandem.spaces.description import EnvSpaces
@@ -19,6 +20,10 @@ logger = logging.getLogger("tandem")
 
 # With 0.98, some seeds never learn to stop a slow drift that ends an episode hundreds of decisions later.
 _DISCRETE_GAMMA = 0.99
+# With less, PPO settles on a choice before it has tried the values that suit the others.
+_MIXED_ENTROPY_WEIGHT = 0.05
+# In larger steps, σ shrinks on the way to an action that lies several σ off, and the mean never arrives.
+_UNBOUNDED_TARGET_KL = 0.02
 _FEW_COMBINATIONS = 64
 _MANY_COMBINATIONS = 1024
 # Mnih et al. 2015. Stable-Baselines3, whose defaults the `reference` presets follow, gives PPO the same.
@@ -37,6 +42,11 @@ def with_task_defaults(
             defaults["novelty"] = 0.0  # the explorer is for one agent
     elif task.discrete and isinstance(settings, ActorCritic) and not settings.hindsight:
         defaults["gamma"] = _DISCRETE_GAMMA
+    if isinstance(settings, PPO) and settings.preset != "reference":
+        if task.mixed:
+            defaults["entropy_weight"] = _MIXED_ENTROPY_WEIGHT
+        if task.unbounded and settings.action_range is None and not settings.adaptive_lr:
+            defaults["target_kl"] = _UNBOUNDED_TARGET_KL
     changes = {
         name: value
         for name, value in defaults.items()
