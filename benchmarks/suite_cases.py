@@ -104,6 +104,7 @@ GROUPS = {
     ],
     "pixels": [
         *runs("ppo", ["gymnax/Breakout-MinAtar"], 500_000, 3, eval_episodes=20),
+        *runs("ppo", ["gymnax/Breakout-MinAtar"], 2_000_000, 3, eval_episodes=20),
         *runs("ppo", ["MiniGrid-Empty-8x8-v0"], 50_000, 3),
     ],
     "tuning": runs("mpo", TUNING, 200_000, 3, **EFFICIENT),
