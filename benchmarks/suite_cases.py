@@ -83,7 +83,6 @@ GROUPS = {
     "goals": [
         *runs("dqn", ["bit-flip"], 100_000, 1, hindsight=True),
         *runs("dqn", ["bit-flip"], 100_000, 1),
-        *runs("mpo", ["parking-v0"], 100_000, 1, hindsight=True),
         *runs("sac", ["parking-v0"], 100_000, 1, hindsight=True),
     ],
     "classic": [*runs("mpo", ["CartPole-v1"], 30_000, 5), *runs("mpo", ["Acrobot-v1"], 50_000, 5)],

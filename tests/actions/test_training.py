@@ -25,7 +25,7 @@ def learnt(algorithm, env, steps, **settings):
     return tandem.train(algorithm, env, steps=steps, **quick | settings)
 
 
-@pytest.mark.parametrize("algorithm", fast_only(["mpo", "dmpo", "mog-mpo", "sac", "ppo"], "mpo", "ppo"))
+@pytest.mark.parametrize("algorithm", fast_only(["mpo", "mog-mpo", "sac", "ppo"], "mpo", "ppo"))
 def test_the_valve_follows_the_pump_that_the_mask_leaves(algorithm):
     policy = learnt(algorithm, Pump, 20_000 if algorithm == "ppo" else 5000).policy
     for legal, pump, opening in (([1, 1, 0], 1, 80), ([1, 0, 0], 0, 20)):
@@ -65,10 +65,10 @@ RESUMED = {
     "memory": ("mpo", LONG_PUMP, REPLAY | MEMORY | {"prioritized": True, "action_repeat": 2}),
     "objectives": ("mo-mpo", LONG_PUMP, REPLAY | {"objectives": [EFFORT], "best_metric": "eval/length"}),
     "published": ("mpo", LONG_PUMP, REPLAY | {"preset": "reference", "critic_hidden": (8,)}),
-    "exact-dual": ("mpo", LONG_PUMP, REPLAY | {"multipliers": "clipped", "bootstrap": "mean"}),
+    "exact-dual": ("dmpo", LONG_PUMP, REPLAY | {"multipliers": "clipped", "bootstrap": "mean"}),
     "dqn": ("dqn", Dials, REPLAY | MEMORY),
     "subprocesses": ("sac", LONG_PUMP, REPLAY | {"subprocesses": 1}),
-    "workers": ("sac", LONG_PUMP, REPLAY | {"workers": 1, "gradient_workers": 1}),
+    "workers": ("sac", LONG_PUMP, REPLAY | {"workers": 1}),
     "compiled": ("mpo", JaxPump, REPLAY | {"action_repeat": 2}),
     "team": (
         "mappo",

@@ -68,10 +68,12 @@ def test_the_encoder_s_size_is_a_setting():
     assert parameters("dqn", image_features=128) > parameters("dqn")
 
 
-def test_the_layers_compute_what_scipy_does():
-    encoder = LayeredEncoder((7, 9, 2), [(1, 3, 2)], 5, np.zeros(2, np.uint32))
+@pytest.mark.parametrize(("side", "stride"), [(3, 2), (4, 2), (3, 1), (2, 3)])
+def test_the_layers_compute_what_scipy_does(side, stride):
+    encoder = LayeredEncoder((7, 9, 2), [(2, side, stride)], 5, np.zeros(2, np.uint32))
     image = np.random.default_rng(0).normal(size=(7, 9, 2)).astype(np.float32)
-    convolved = correlate(image, encoder.kernels[0][..., 0], "valid")[::2, ::2].clip(0).ravel()
+    channels = [correlate(image, encoder.kernels[0][..., index], "valid") for index in range(2)]
+    convolved = np.concatenate(channels, -1)[::stride, ::stride].clip(0).ravel()
     expected = (convolved @ encoder.projection.weight + encoder.projection.bias).clip(0)
     assert expected.any()
     np.testing.assert_allclose(encoder(image), expected, atol=1e-5)

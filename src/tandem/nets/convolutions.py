@@ -11,9 +11,10 @@ import jax.numpy as jnp
 
 from tandem.errors import UsageError
 from tandem.nets.layers import LayerNorm, Linear, split, uniform_weights
+from tandem.ops.xla import product
 from tandem.settings.common import Settings
 from tandem.spaces.images import SMALLEST_PICTURE
-from tandem.types import Array, Key
+from tandem.types import Array, Key, on_cpu
 
 
 class ImageEncoder(eqx.Module):
@@ -117,7 +118,8 @@ class LayeredEncoder(eqx.Module):
     def __call__(self, image: Array) -> Array:
         x = jnp.reshape(image, (-1, *image.shape[-3:]))
         for kernel, bias, stride in zip(self.kernels, self.biases, self.strides, strict=True):
-            x = jax.nn.relu(_convolve(x, kernel, stride, "VALID") + bias)
+            x = _convolve_by_product(x, kernel, stride) if on_cpu() else _convolve(x, kernel, stride, "VALID")
+            x = jax.nn.relu(x + bias)
         features = jax.nn.relu(self.projection(x.reshape(-1, math.prod(x.shape[1:]))))
         return features.reshape(*image.shape[:-3], features.shape[-1])
 
@@ -126,6 +128,30 @@ def _convolve(x: jax.Array, kernel: jax.Array, stride: int, padding: str) -> jax
     return jax.lax.conv_general_dilated(
         x, kernel, (stride, stride), padding, dimension_numbers=("NHWC", "HWIO", "NHWC")
     )
+
+
+def _convolve_by_product(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
+    """With no padding. Within a loop, XLA's own convolution has a ten times slower gradient on a CPU.
+
+    Each square of `stride` pixels becomes one cell, which leaves a small kernel with a stride of 1.
+    """
+    side = len(kernel)
+    reach = math.ceil(side / stride)
+    rows, columns = ((size - side) // stride + 1 for size in x.shape[1:3])
+
+    def cells(images: jax.Array, height: int, width: int) -> jax.Array:
+        images = images[:, : height * stride, : width * stride]
+        lacking = height * stride - images.shape[1], width * stride - images.shape[2]
+        if any(lacking):
+            images = jnp.pad(images, ((0, 0), (0, lacking[0]), (0, lacking[1]), (0, 0)))
+        depth = stride * images.shape[3]
+        split_up = images.reshape(-1, height, stride, width, depth)
+        return split_up.swapaxes(2, 3).reshape(-1, height, width, stride * depth)
+
+    grid = cells(x, rows + reach - 1, columns + reach - 1)
+    shifted = [grid[:, i : i + rows, j : j + columns] for i in range(reach) for j in range(reach)]
+    weights = cells(kernel.transpose(3, 0, 1, 2), reach, reach).reshape(kernel.shape[3], -1).T
+    return jnp.asarray(product(jnp.concatenate(shifted, -1), weights))
 
 
 ConvolutionalEncoder = ImageEncoder | GridEncoder | LayeredEncoder
