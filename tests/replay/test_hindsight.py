@@ -14,6 +14,8 @@ from team_envs import Scripted
 from tiny_envs import QUICK, Constant
 
 import tandem
+from tandem.replay.hindsight import Hindsight
+from tandem.spaces.goals import GoalRules, Goals
 
 slow = pytest.mark.slow
 GOAL, POSITION = "observation.desired_goal", "observation.achieved_goal"
@@ -232,3 +234,14 @@ def test_check_recognises_a_goal_environment():
     assert any("hindsight=True." in note for note in tandem.check(Flip).notes)
     assert any("looks like a goal environment, but" in note for note in tandem.check(OneAtATime).notes)
     assert not any("goal" in note for note in tandem.check(Constant).notes)
+
+
+def test_endings_that_are_judged_one_at_a_time_are_asked_so():
+    def compute_terminated(achieved, desired, info):
+        return bool(np.linalg.norm(achieved - desired) < 0.5)
+
+    goal = spaces.Box(0, 9, (1,))
+    rules = GoalRules(lambda achieved, desired, info: np.zeros(len(achieved)), compute_terminated, False)
+    hindsight = Hindsight(Goals(spaces.Dict(achieved_goal=goal, desired_goal=goal)), rules)
+    verdict = hindsight._ask(np.float32([[1], [2], [3]]), np.float32([[1], [5], [3]]))
+    assert verdict.terminated.tolist() == [True, False, True]

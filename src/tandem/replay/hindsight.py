@@ -89,6 +89,9 @@ class Hindsight:
                 return xp.zeros(count)
             try:
                 result = xp.asarray(function(achieved, desired, infos))
+                if name == "compute_terminated" and xp is np and not result.ndim:
+                    # Gymnasium-Robotics' own takes batches for rewards only.
+                    result = np.array([function(*goals, {}) for goals in zip(achieved, desired, strict=True)])
             except Exception as error:
                 raise UsageError(
                     f"`{name}` failed on a batch of {count} goals: {error!r}. For hindsight it must take "
