@@ -59,7 +59,8 @@ class ImageEncoder(eqx.Module):
         )
         x = jax.nn.relu(self.patches(x))
         for kernel, bias in zip(self.kernels, self.biases, strict=True):
-            x = jax.nn.relu(_convolve(x, kernel, 2, "SAME") + bias)
+            margins = [(size % 2, 1) for size in x.shape[1:3]]  # so that each side halves, rounded up
+            x = jax.nn.relu(_convolve(jnp.pad(x, ((0, 0), *margins, (0, 0))), kernel, 2) + bias)
         features = jnp.tanh(self.norm(self.projection(x.reshape(-1, math.prod(x.shape[1:])))))
         return features.reshape(*image.shape[:-3], features.shape[-1])
 
@@ -118,23 +119,21 @@ class LayeredEncoder(eqx.Module):
     def __call__(self, image: Array) -> Array:
         x = jnp.reshape(image, (-1, *image.shape[-3:]))
         for kernel, bias, stride in zip(self.kernels, self.biases, self.strides, strict=True):
-            x = _convolve_by_product(x, kernel, stride) if on_cpu() else _convolve(x, kernel, stride, "VALID")
-            x = jax.nn.relu(x + bias)
+            x = jax.nn.relu(_convolve(x, kernel, stride) + bias)
         features = jax.nn.relu(self.projection(x.reshape(-1, math.prod(x.shape[1:]))))
         return features.reshape(*image.shape[:-3], features.shape[-1])
 
 
-def _convolve(x: jax.Array, kernel: jax.Array, stride: int, padding: str) -> jax.Array:
-    return jax.lax.conv_general_dilated(
-        x, kernel, (stride, stride), padding, dimension_numbers=("NHWC", "HWIO", "NHWC")
-    )
+def _convolve(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
+    """With no padding. Within a loop, XLA's own convolution has a much slower gradient on a CPU."""
+    if on_cpu():
+        return _convolve_by_product(x, kernel, stride)
+    layout = "NHWC", "HWIO", "NHWC"
+    return jax.lax.conv_general_dilated(x, kernel, (stride, stride), "VALID", dimension_numbers=layout)
 
 
 def _convolve_by_product(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
-    """With no padding. Within a loop, XLA's own convolution has a ten times slower gradient on a CPU.
-
-    Each square of `stride` pixels becomes one cell, which leaves a small kernel with a stride of 1.
-    """
+    """Each square of `stride` pixels becomes one cell, which leaves a small kernel with a stride of 1."""
     side = len(kernel)
     reach = math.ceil(side / stride)
     rows, columns = ((size - side) // stride + 1 for size in x.shape[1:3])
