@@ -4,6 +4,7 @@ The time is that of a step between the first and the last row of metrics with up
 """
 
 import json
+import os
 import resource
 import subprocess
 import sys
@@ -32,6 +33,7 @@ def main() -> None:
     if sys.argv[1:]:
         print(json.dumps(measure(sys.argv[1], int(sys.argv[2]))))
         return
+    os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "0"  # compiling sets the peak, so every run must do it
     for algorithm in STEPS:
         for dials in (8, 80):
             output = subprocess.check_output([sys.executable, __file__, algorithm, str(dials)])
