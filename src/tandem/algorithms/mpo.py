@@ -26,6 +26,7 @@ from tandem.nets.heads import PolicyHead, policy_head
 from tandem.ops import mpo
 from tandem.ops.distributions import Categorical, Distribution, Gaussian
 from tandem.ops.product import (
+    PolicyOutput,
     Product,
     choice_entropies,
     choice_kls,
@@ -40,13 +41,11 @@ from tandem.spaces.choices import Parts, continuous_part
 from tandem.spaces.spec import Spec, choice_counts, continuous_size
 from tandem.types import Array, Batch, EncodedStep, Key, Metrics, Tree, row_shares
 
-Output = Gaussian | Categorical | Product  # of the policy's network
-
 
 class Candidates(NamedTuple):
     """Actions of the target policy, and what the target critics make of them."""
 
-    policy: Output
+    policy: PolicyOutput
     actions: Tree  # [B, N, D] before any tanh, or such `Parts`; None when every index is a candidate
     log_prior: Array  # [B, N]
     raw: Array  # [M, B, N, C, P] each critic's outputs
@@ -55,7 +54,7 @@ class Candidates(NamedTuple):
 class EStep(NamedTuple):
     """What the policy's loss needs, frozen for all the M-steps."""
 
-    policy: Output
+    policy: PolicyOutput
     actions: Tree
     log_prior: Array
     q: Array  # [B, N, K], with a last column for the bounds penalty if there is one
@@ -71,7 +70,7 @@ class Fit(NamedTuple):
     metrics: Metrics  # each [B]
 
 
-def _fits(policy: Output, e_step: EStep, weights: Array, shares: Array) -> Iterator[Fit]:
+def _fits(policy: PolicyOutput, e_step: EStep, weights: Array, shares: Array) -> Iterator[Fit]:
     target, actions = e_step.policy, e_step.actions
     if isinstance(policy, Categorical) and isinstance(target, Categorical):
         fitted = mpo.fit_categorical(policy, target, weights, shares)
@@ -118,7 +117,7 @@ class MPOLosses:
         settings = self.settings
         return policy_head(team.torso.size, self.spec, key, settings.initial_stddev, settings.stddev_range)
 
-    def _view(self, team: Team, policy: Output, mask: Array | None, context: Context) -> Distribution:
+    def _view(self, team: Team, policy: PolicyOutput, mask: Array | None, context: Context) -> Distribution:
         return squashed(policy) if self.settings.squashed else policy
 
     def algorithm(self) -> Algorithm:
@@ -252,7 +251,7 @@ class MPOLosses:
         return jnp.append(budgets, context.settings.epsilon_penalty) if self.penalized else budgets
 
     def policy_loss(
-        self, team: Team, policy: Output, models: Models, batch: Batch, context: Context
+        self, team: Team, policy: PolicyOutput, models: Models, batch: Batch, context: Context
     ) -> tuple[Array, Metrics]:
         e_step, shares = context.prepared["e_step"], row_shares(batch.weight)
         weights, temperature_loss, metrics = self._weigh_actions(e_step, models, shares, context)

@@ -28,7 +28,13 @@ from tandem.ops.distributions import Distribution, legal_only, pick
 from tandem.ops.product import branches, masks_in_blocks, mean_over_choices
 from tandem.ops.xla import offset_key
 from tandem.settings.common import Settings
-from tandem.spaces.choices import Parts, choices_in_blocks, continuous_part, end_to_end, in_blocks
+from tandem.spaces.choices import (
+    Parts,
+    best_choices,
+    choices_in_blocks,
+    continuous_part,
+    end_to_end,
+)
 from tandem.spaces.spec import Spec, action_vector_size, choice_counts, continuous_size
 from tandem.types import Array, Batch, EncodedStep, Key, Metrics, Tree, branch, row_shares, select
 
@@ -63,11 +69,9 @@ class ExplorerQ(eqx.Module):
     discrete: bool = eqx.field(static=True)
 
     def __init__(self, inputs: int, spec: Spec[Settings], key: Key) -> None:
-        self.dimensions, self.choices, self.discrete = (
-            continuous_size(spec),
-            choice_counts(spec),
-            spec.discrete,
-        )
+        self.dimensions = continuous_size(spec)
+        self.choices = choice_counts(spec)
+        self.discrete = spec.discrete
         outputs = 1 + len(_LEVELS) * self.dimensions + sum(self.choices)
         self.network = MLP(inputs, outputs, spec.settings, key, hidden=_HIDDEN, gain=0.1)
 
@@ -75,9 +79,8 @@ class ExplorerQ(eqx.Module):
         """From [B, F], each level's value, in blocks [B, parts, levels]: of dimensions, and of choices."""
         outputs, edge = self.network(features), 1 + len(_LEVELS) * self.dimensions
         of_choices = jnp.concatenate([outputs[:, :1], outputs[:, edge:]], -1)
-        return branches(outputs[:, :edge], [len(_LEVELS)] * self.dimensions), branches(
-            of_choices, self.choices
-        )
+        continuous = branches(outputs[:, :edge], [len(_LEVELS)] * self.dimensions)
+        return continuous, branches(of_choices, self.choices)
 
     def taken(self, features: Array, action: Tree) -> Array:
         continuous, discrete = self(features)
@@ -105,7 +108,7 @@ class ExplorerQ(eqx.Module):
         if not discrete:
             return values
         ranks = legal_only(jnp.where(uniform[:, :1] < _RANDOM_SHARE, scores, end_to_end(discrete)), mask)
-        choices = jnp.concatenate([jnp.argmax(block, -1) for block in in_blocks(ranks, self.choices)], -1)
+        choices = best_choices(ranks, self.choices)
         return choices[:, 0] if self.discrete else Parts(values, choices)
 
 
@@ -213,9 +216,8 @@ def with_explorer(algorithm: Algorithm, spec: Spec[Settings], key: Key, task_val
             ended = step.first | (uniform[:, 0] < (1 - context.settings.gamma) / 2)
             draw = jnp.where(ended, uniform[:, 1], turn.draw)
             novel = models[EXPLORER].act(features_of(models, step), step.mask, uniform[:, 2:])
-            return select(
-                draw < share, jax.tree.map(lambda a, like: a.astype(like.dtype), novel, action), action
-            ), draw
+            novel = jax.tree.map(lambda part, like: part.astype(like.dtype), novel, action)
+            return select(draw < share, novel, action), draw
 
         action, draw = branch(share > 0, take_turns, lambda: (action, turn.draw))
         return action, Turn(state, draw)

@@ -23,6 +23,7 @@ from tandem.learn.algorithm import Algorithm, Context, Group, Models, Rescaling
 from tandem.nets.heads import PolicyHead, policy_head
 from tandem.ops.distributions import Categorical, Distribution, Gaussian, TanhGaussian
 from tandem.ops.product import (
+    PolicyOutput,
     Product,
     choice_entropies,
     gaussian_of,
@@ -41,8 +42,6 @@ _LOG_TEMPERATURE_FLOOR = math.log(1e-6)
 _CHOICE_SAMPLES = 4
 _TEMPERATURES = "sac/temperature", "sac/discrete_temperature"
 
-Output = Gaussian | Categorical | Product  # of the policy's network
-
 
 class Tried(NamedTuple):
     """The actions that an expectation under the policy runs over: samples, or all the discrete ones."""
@@ -52,7 +51,7 @@ class Tried(NamedTuple):
     entropy: Array  # [B]; or [B, 2], of the continuous part and of the choices, if there are both
 
 
-def try_actions(policy: Output, key: Key, samples: int = 1) -> Tried:
+def try_actions(policy: PolicyOutput, key: Key, samples: int = 1) -> Tried:
     """`samples` is for a `Product`'s choices, which all go with one sample of its continuous values."""
     if isinstance(policy, Categorical):
         return Tried(None, policy.probs, policy.entropy())
@@ -86,7 +85,7 @@ def build(spec: Spec[SAC], key: Key) -> Algorithm:
     def head(team: Team, key: Key) -> PolicyHead:
         return policy_head(team.torso.size, spec, key, 0.8, _STDDEV_BOUNDS)
 
-    def view(team: Team, policy: Output, mask: Array | None, context: Context) -> Distribution:
+    def view(team: Team, policy: PolicyOutput, mask: Array | None, context: Context) -> Distribution:
         return squashed(policy)
 
     networks = Networks(spec, key, head)
@@ -96,7 +95,7 @@ def build(spec: Spec[SAC], key: Key) -> Algorithm:
             return jnp.exp(models["temperature"]["log"])
         return settings.temperature / context.return_scale
 
-    def wanted_entropy(policy: Output, context: Context) -> Array:
+    def wanted_entropy(policy: PolicyOutput, context: Context) -> Array:
         if isinstance(policy, Categorical):
             return context.settings.target_entropy_share * policy.uniform().entropy()
         continuous = context.settings.target_entropy * spec.action_size
@@ -125,7 +124,7 @@ def build(spec: Spec[SAC], key: Key) -> Algorithm:
         return {"target": networks.target(batch, next_raw, tried.probs, target_key, bonus)}
 
     def policy_loss(
-        team: Team, policy: Output, models: Models, batch: Batch, context: Context
+        team: Team, policy: PolicyOutput, models: Models, batch: Batch, context: Context
     ) -> tuple[Array, Metrics]:
         tried, alpha = try_actions(policy, context.key, _CHOICE_SAMPLES), temperature(models, context)
         inputs = stop_gradient(critic_input(models["torso"].over(batch)[0], batch.step))

@@ -46,18 +46,9 @@ class ImageEncoder(eqx.Module):
         self.norm = LayerNorm(size)
 
     def __call__(self, image: Array) -> Array:
-        x = image.reshape(-1, *image.shape[-3:])
-        _, height, width, channels = x.shape
-        if height % 4 or width % 4:
-            x = jnp.pad(x, ((0, 0), (0, -height % 4), (0, -width % 4), (0, 0)))
-        # The first convolution, 4 × 4 with stride 4, is much faster as a plain matrix product.
-        rows, columns = x.shape[1] // 4, x.shape[2] // 4
-        x = (
-            x.reshape(-1, rows, 4, columns, 4 * channels)
-            .swapaxes(2, 3)
-            .reshape(-1, rows, columns, 16 * channels)
-        )
-        x = jax.nn.relu(self.patches(x))
+        x = jnp.reshape(image, (-1, *image.shape[-3:]))
+        rows, columns = (math.ceil(size / 4) for size in x.shape[1:3])
+        x = jax.nn.relu(self.patches(_cells(x, 4, rows, columns)))  # a 4 × 4 convolution with stride 4
         for kernel, bias in zip(self.kernels, self.biases, strict=True):
             margins = [(size % 2, 1) for size in x.shape[1:3]]  # so that each side halves, rounded up
             x = jax.nn.relu(_convolve(jnp.pad(x, ((0, 0), *margins, (0, 0))), kernel, 2) + bias)
@@ -137,20 +128,21 @@ def _convolve_by_product(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Ar
     side = len(kernel)
     reach = math.ceil(side / stride)
     rows, columns = ((size - side) // stride + 1 for size in x.shape[1:3])
-
-    def cells(images: jax.Array, height: int, width: int) -> jax.Array:
-        images = images[:, : height * stride, : width * stride]
-        lacking = height * stride - images.shape[1], width * stride - images.shape[2]
-        if any(lacking):
-            images = jnp.pad(images, ((0, 0), (0, lacking[0]), (0, lacking[1]), (0, 0)))
-        depth = stride * images.shape[3]
-        split_up = images.reshape(-1, height, stride, width, depth)
-        return split_up.swapaxes(2, 3).reshape(-1, height, width, stride * depth)
-
-    grid = cells(x, rows + reach - 1, columns + reach - 1)
+    grid = _cells(x, stride, rows + reach - 1, columns + reach - 1)
     shifted = [grid[:, i : i + rows, j : j + columns] for i in range(reach) for j in range(reach)]
-    weights = cells(kernel.transpose(3, 0, 1, 2), reach, reach).reshape(kernel.shape[3], -1).T
+    weights = _cells(kernel.transpose(3, 0, 1, 2), stride, reach, reach).reshape(kernel.shape[3], -1).T
     return jnp.asarray(product(jnp.concatenate(shifted, -1), weights))
+
+
+def _cells(images: jax.Array, side: int, rows: int, columns: int) -> jax.Array:
+    """From [N, height, width, C], cropped or padded to fit, to [N, rows, columns, side² × C]."""
+    images = images[:, : rows * side, : columns * side]
+    lacking = rows * side - images.shape[1], columns * side - images.shape[2]
+    if any(lacking):
+        images = jnp.pad(images, ((0, 0), (0, lacking[0]), (0, lacking[1]), (0, 0)))
+    depth = side * images.shape[3]
+    split_up = images.reshape(-1, rows, side, columns, depth)
+    return split_up.swapaxes(2, 3).reshape(-1, rows, columns, side * depth)
 
 
 ConvolutionalEncoder = ImageEncoder | GridEncoder | LayeredEncoder

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from tandem.ops.distributions import Categorical, EpsilonGreedy, Gaussian, TanhGaussian
-from tandem.spaces.choices import Parts, block_shapes, choices_in_blocks, end_to_end, in_blocks
+from tandem.spaces.choices import Parts, best_choices, block_shapes, choices_in_blocks, end_to_end, in_blocks
 from tandem.types import Array, Key, Tree
 
 
@@ -78,6 +78,9 @@ class Product(NamedTuple):
         return total if ours is None or theirs is None else total + ours.kl_by_dimension(theirs).sum(-1)
 
 
+PolicyOutput = Gaussian | Categorical | Product  # of a stochastic policy's network, before any tanh
+
+
 def categoricals(logits: Array, mask: Array | None, counts: Sequence[int]) -> tuple[Categorical, ...]:
     """A product's `discrete`, from `logits` and `mask` [..., S]."""
     return tuple(map(Categorical, in_blocks(logits, counts), masks_in_blocks(mask, counts)))
@@ -99,7 +102,7 @@ def gaussian_of(policy: object) -> Gaussian | None:
     return part if isinstance(part, Gaussian) else None
 
 
-def squashed(policy: Gaussian | Categorical | Product) -> TanhGaussian | Categorical | Product:
+def squashed(policy: PolicyOutput) -> TanhGaussian | Categorical | Product:
     """With any Gaussian passed through tanh."""
     if isinstance(policy, Product):
         gaussian = gaussian_of(policy)
@@ -138,9 +141,7 @@ def sample_choices(policy: Product, key: Key, samples: int) -> Array:
     """[..., samples, K]. One draw of Gumbel noise serves every block, since each draw is slow to compile."""
     log_probs = choice_log_probs(policy)[..., None, :]
     noise = jax.random.gumbel(key, (*log_probs.shape[:-2], samples, log_probs.shape[-1]))
-    return jnp.concatenate(
-        [jnp.argmax(block, -1) for block in in_blocks(log_probs + noise, counts_of(policy))], -1
-    )
+    return best_choices(log_probs + noise, counts_of(policy))
 
 
 def weighted_log_prob(policy: Product, choices: Array, weights: Array) -> Array:

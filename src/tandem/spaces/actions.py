@@ -13,7 +13,7 @@ from gymnasium import Space
 from tandem.settings.common import MOST_CHOICES
 from tandem.spaces.action_layout import ActionLayout
 from tandem.spaces.action_masks import CombinationMasks, PartMasks, combined
-from tandem.spaces.choices import Parts, in_blocks
+from tandem.spaces.choices import Parts, best_choices
 from tandem.types import Array, Key, RawValue, Shape, Tree
 
 
@@ -123,8 +123,7 @@ class PartActions(Actions):
     def random(self, key: Key, shape: Shape, mask: Array | None) -> Parts:
         uniform = jax.random.uniform(key, (*shape, self.size + self.masks.size))
         scores = uniform[..., self.size :]
-        blocks = in_blocks(scores if mask is None else jnp.where(mask, scores, -1), self.choices)
-        choices = jnp.concatenate([jnp.argmax(block, -1) for block in blocks], -1)
+        choices = best_choices(scores if mask is None else jnp.where(mask, scores, -1), self.choices)
         return Parts(2 * uniform[..., : self.size] - 1 if self.size else None, choices)
 
     def _split(self, action: Parts) -> Parts:

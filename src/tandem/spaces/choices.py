@@ -46,6 +46,11 @@ def end_to_end(blocks: Sequence[Array], xp: ModuleType = jnp) -> Array:
     return xp.concatenate([b.reshape(*b.shape[:-2], b.shape[-2] * b.shape[-1]) for b in blocks], -1)
 
 
+def best_choices(scores: Array, counts: Sequence[int]) -> Array:
+    """From [..., S] to [..., K]: each choice's value with the highest score."""
+    return jnp.concatenate([jnp.argmax(block, -1) for block in in_blocks(scores, counts)], -1)
+
+
 def choices_in_blocks(choices: Array, counts: Sequence[int]) -> list[Array]:
     """From [..., K] to [..., choices] for each block."""
     edges = itertools.accumulate((size for size, _ in block_shapes(counts)), initial=0)

@@ -13,12 +13,12 @@ from gymnasium import Space, spaces
 from numpy.typing import ArrayLike
 
 from tandem.errors import UsageError
+from tandem.spaces.kinds import ArraySpace
 from tandem.spaces.observations import Measured, Packed
 from tandem.types import Array, Info, RawStep, Shape
 
 ACHIEVED, DESIRED, SUCCESS = "achieved_goal", "desired_goal", "is_success"
 UNKNOWN = -1  # the stored `is_success` of a step whose `info` has none
-_ARRAYS = spaces.Box | spaces.MultiBinary | spaces.Discrete | spaces.MultiDiscrete
 
 GoalFunction = Callable[[Array, Array, object], ArrayLike]  # of achieved goals, desired goals and infos
 
@@ -48,7 +48,7 @@ class Goals:
         assert isinstance(observation, spaces.Dict)
         achieved, desired = observation[ACHIEVED], observation[DESIRED]
         kinds = {(type(space), space.shape, space.dtype) for space in (achieved, desired)}
-        if len(kinds) > 1 or not isinstance(desired, _ARRAYS):
+        if len(kinds) > 1 or not isinstance(desired, ArraySpace):
             raise UsageError(
                 f"hindsight=True puts '{ACHIEVED}' in the place of '{DESIRED}', so they must be arrays of "
                 f"one kind, shape and type. They are {achieved} and {desired}."

@@ -11,6 +11,8 @@ from gymnasium import Space, spaces
 from tandem.errors import UsageError
 from tandem.spaces.nesting import leaves
 
+ArraySpace = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
+
 
 def is_continuous(space: Space[object]) -> bool:
     return isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating)

@@ -140,9 +140,8 @@ class _Leaf(Layout):
         shape = leading + self.shape
         if value.shape == shape:
             return value
-        if [size for size in value.shape if size != 1] == [
-            size for size in shape if size != 1
-        ]:  # as a row, say
+        found, wanted = ([size for size in sizes if size != 1] for sizes in (value.shape, shape))
+        if found == wanted:  # a vector that came as a row, say
             return value.reshape(shape)
         batch = f", so {leading[0]} of them need {shape}" if leading else ""
         raise UsageError(f"'{self.name}' has shape {value.shape}, but its space has {self.shape}{batch}.")

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from gymnasium import Space, spaces
 
+from tandem.spaces.kinds import ArraySpace
 from tandem.spaces.nesting import leaves
-
-_ARRAYS = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
 
 
 def readable(space: Space[object], name: str = "observation") -> tuple[Space[object], list[str]]:
@@ -26,6 +25,6 @@ def readable(space: Space[object], name: str = "observation") -> tuple[Space[obj
 
 def _can_read(space: Space[object]) -> bool:
     return all(
-        _can_read(part.feature_space) if isinstance(part, spaces.Sequence) else isinstance(part, _ARRAYS)
+        _can_read(part.feature_space) if isinstance(part, spaces.Sequence) else isinstance(part, ArraySpace)
         for _, part, _ in leaves(space, "")
     )
