@@ -70,11 +70,19 @@ class Joint(NamedTuple):
     present: dict[str, Array]  # [..., agents] alive, or seeing its final observation
 
 
+class Trial(NamedTuple):
+    """With limits, some of training's episodes are played without noise, to measure their costs."""
+
+    wait: Array  # episodes until this copy's next such one
+    running: Array  # every action of the present episode has been the deterministic one
+
+
 class Carry(NamedTuple):
-    """What a policy takes from one decision to the next. All zeros as an episode starts."""
+    """What a policy takes from one decision to the next. Memory and frames are zeros as an episode starts."""
 
     memory: Tree
     frames: Tree  # earlier raw observations, for frame stacking
+    trial: Trial | None = None
 
 
 class Row(NamedTuple):
@@ -108,7 +116,8 @@ class Batch(NamedTuple, Generic[Step]):
         step: Where each starts, [B].
         action: Taken at `step`.
         extras: What was recorded with that action.
-        reward: The discounted sum over up to `n_step` steps: [B], or [B, objectives].
+        reward: The discounted sum over up to `n_step` steps: [B], or [B, objectives]. Limited costs follow
+            the rewards on that last axis.
         discount: What multiplies the value of `next_step`, γ included.
         next_step: Where each ends.
         weight: 0 for padding; otherwise 1, or the importance weight.
@@ -174,7 +183,8 @@ class Episode(NamedTuple):
 
     returns: dict[str, float]  # "return", and "return/<name>" for each objective or team
     length: int  # in environment steps
-    info: dict[str, float]  # the `info_keys` of its last step
+    info: dict[str, float]  # the `info_keys` of its last step, and its sums and costs
+    unseen: Mapping[str, str] = {}  # limited costs that its copy's `info` has never had, each with a hint
 
 
 def team_step(step: Step, name: str) -> Step:

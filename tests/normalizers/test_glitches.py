@@ -219,4 +219,4 @@ def test_dmpos_critic_knows_both_prizes_that_follow_many_tolls():
     step, models = actor.encode(learner.non_trainable, step), actor.learner.models(learner.parameters)
     raw = models["critic"].at_candidates(critic_input(models["torso"].encoder(step.observation), step), None)
     values = value_head(actor.settings).mean(raw) * return_scale(learner.non_trainable.return_peaks["reward"])
-    np.testing.assert_allclose(values.ravel(), [18, 13, 13, 18], atol=1)
+    np.testing.assert_allclose(values.reshape(-1, 4), [[18, 13, 13, 18]] * len(values), atol=1)

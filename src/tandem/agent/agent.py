@@ -90,9 +90,11 @@ class Agent:
         earlier = folder if folder and folder.holds_run else None
         recipe = recipe if earlier else with_fixed_networks(recipe, action_space)
         recipe = start.settle_recipe(recipe, folder, resume)
-        spaces = _spaces_of(observation_space, action_space, recipe.settings)
+        spaces = start.spaces_to_train_for(
+            earlier, _spaces_of(observation_space, action_space, recipe.settings), recipe.settings
+        )
         self._recipe = recipe = with_task_defaults(recipe, spaces)
-        self._actor = actor = recipe.assemble(start.spaces_to_train_for(earlier, spaces))
+        self._actor = actor = recipe.assemble(spaces)
         cycle = Cycle(actor, 1)
         fresh = not (earlier and earlier.checkpoint_steps())
         self._stream = UserStream(actor, cycle.feed.blank)

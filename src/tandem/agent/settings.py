@@ -13,7 +13,7 @@ from tandem.settings.sac import SAC
 # These are about environments that Tandem steps itself.
 _NOT_FOR_AGENTS = (
     *("env_kwargs", "eval_every", "eval_env", "info_keys", "best_metric", "histograms"),
-    *("max_episode_steps", "info_sums", "several_agents"),
+    *("max_episode_steps", "info_sums", "cost_limits", "several_agents"),
     *("subprocesses", "workers", "gradient_workers", "ray_address", "worker_resources"),
 )
 

@@ -101,7 +101,8 @@ class ManualUpdates:
     def _adopt(self, changed: TrainState, report: Report) -> Totals:
         runtime = self.runtime
         totals = runtime.accept(report)
-        runtime.state = changed._replace(store=changed.store._replace(ring=runtime.state.store.ring))
+        held = runtime.state.store
+        runtime.state = changed._replace(store=changed.store._replace(ring=held.ring, logs=held.logs))
         self._publish()
         return totals
 
@@ -162,7 +163,9 @@ class ManualUpdates:
     def _without_ring(self, state: TrainState, totals: Totals) -> tuple[TrainState, Report]:
         """Returning the ring would copy it."""
         ring: Tree = None
-        return state._replace(store=state.store._replace(ring=ring)), self.cycle.report(state, totals)
+        return state._replace(store=state.store._replace(ring=ring, logs=None)), self.cycle.report(
+            state, totals
+        )
 
 
 def _without_store(state: TrainState) -> TrainState:

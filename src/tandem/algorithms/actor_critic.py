@@ -1,7 +1,7 @@
 """What MPO, DDPG, SAC and MADDPG share: for each team a torso, a policy and critics.
 
 A team's rows R are [B] for one agent, and [B, agents] for several. Values have an objective axis C
-throughout, of size 1 unless objectives are kept apart.
+throughout, of size 1 unless objectives are kept apart or there are limited costs, which come last.
 """
 
 from __future__ import annotations
@@ -15,8 +15,11 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.lax import stop_gradient
 
+from tandem.algorithms.closeness import CLONE, cloning_loss, has_clone, spread_loss, with_clone
 from tandem.algorithms.novelty import with_explorer
+from tandem.algorithms.pessimism import lowest
 from tandem.algorithms.smoothness import require_continuous, smoothness_loss
 from tandem.algorithms.teams import Team, assemble, critic_input, row_errors, teams_of
 from tandem.learn.algorithm import (
@@ -34,12 +37,13 @@ from tandem.learn.algorithm import (
 from tandem.learn.normalizers import RETURN_RANGE
 from tandem.nets.heads import Critics
 from tandem.nets.layers import MLP, rescaled, split
+from tandem.nets.widened import widened
 from tandem.ops.distributions import ByTeam, Distribution, Gaussian, TanhGaussian
 from tandem.ops.product import Product, sample_choices
 from tandem.ops.values import CategoricalValue, MixtureValue, ScalarValue, ValueHead
 from tandem.settings.actor_critic import ActorCritic
 from tandem.spaces.choices import Parts
-from tandem.spaces.spec import Spec, continuous_size
+from tandem.spaces.spec import Spec, continuous_size, reward_count, value_endings
 from tandem.types import Array, Batch, EncodedStep, Key, Metrics, Shape, T, Tree, team_step
 
 Output = TypeVar("Output")  # of a policy's network
@@ -64,7 +68,7 @@ class OwnCritics:
 
     def make(self, team: Team, key: Key) -> Critics:
         settings, spec = self.settings, team.spec
-        outputs = max(len(spec.objectives), 1), value_head(settings).size
+        outputs = len(value_endings(spec)), value_head(settings).size
         inputs = team.torso.size + spec.state_size
         return Critics(inputs, spec, key, settings.critics, outputs, settings.critic_hidden)
 
@@ -102,6 +106,7 @@ class Networks:
         self.spec = spec
         self.settings = spec.settings
         self.value = value_head(spec.settings)
+        self._is_reward = np.arange(len(value_endings(spec))) < reward_count(spec)
         if spec.teams:
             self.teams = teams_of(spec, key)
             keys = [split(team.key) for team in self.teams]
@@ -111,8 +116,15 @@ class Networks:
         self._kind: CriticKind = critics(self.teams) if critics else OwnCritics(self.settings)
         self._policies, self._critics = {}, {}
         for team, (policy_key, critic_key) in zip(self.teams, keys, strict=True):
-            self._policies[team] = head(team, policy_key)
+            squashed = getattr(self.settings, "squashed", True)
+            self._policies[team] = widened(
+                head(team, policy_key), team.torso.size, team.spec, policy_key, squashed
+            )
             self._critics[team] = self._kind.make(team, critic_key)
+
+    def worst(self, raw: Array, values: Array) -> Array:
+        """`lowest` for rewards, and the highest for costs."""
+        return lowest(raw, jnp.where(self._is_reward, values, -values) if self.spec.costs else values)
 
     def target(
         self, batch: Batch, next_raw: Array, probs: Array, key: Key, bonus: Array | float = 0.0
@@ -124,7 +136,10 @@ class Networks:
         """
         rows = batch.weight.shape
         next_raw, probs, discount = _flat(rows, (next_raw, probs, batch.discount))
-        reward = batch.reward.reshape(len(discount), -1) + jnp.reshape(bonus, (-1, 1))
+        bonus = jnp.reshape(bonus, (-1, 1))
+        if self.spec.costs:
+            bonus *= self._is_reward
+        reward = batch.reward.reshape(len(discount), -1) + bonus
         expected = reward + discount[:, None] * jnp.sum(probs[..., None] * self.value.mean(next_raw), 1)
         return _unflat(rows, (self.value.target(next_raw, probs, reward, discount, key), expected))
 
@@ -149,16 +164,15 @@ class Networks:
             diagnosed = _unflat(rows, self.value.diagnose(target))
             reported = {f"critic/{name}": team_batch.mean(figures) for name, figures in diagnosed.items()}
             reported |= self.by_objective("critic/q", mean_by_objective(values.mean(0) * team.scale(context)))
-            if self.spec.teams or len(self.spec.objectives) > 1:  # or else it is `loss/critic`
+            if self.spec.teams or len(self._is_reward) > 1:  # or else it is `loss/critic`
                 reported |= self.by_objective("critic/loss", mean_by_objective(losses))
             metrics |= team.labelled(reported)
         return LossOutput(total, metrics, row_errors(errors, batches))
 
     def by_objective(self, name: str, values: Array, objectives: tuple[str, ...] | None = None) -> Metrics:
-        objectives = objectives or self.spec.objectives
-        if len(objectives) < 2:
-            return {name: values[0]}
-        return {f"{name}/{objective}": value for objective, value in zip(objectives, values, strict=True)}
+        """`values` are for `objectives` or else for all that critics predict."""
+        spec = dataclasses.replace(self.spec, objectives=objectives, costs=()) if objectives else self.spec
+        return {name + ending: value for ending, value in zip(value_endings(spec), values, strict=True)}
 
     def algorithm(
         self,
@@ -170,13 +184,14 @@ class Networks:
         critic_target: Target = Target(),  # noqa: B008
         duals: Mapping[str, Group] | None = None,
         at_next_step: bool = False,
+        fits_likelihood: bool = False,
         plan: Sequence[Stage] = (),
     ) -> Algorithm:
         """Put the algorithm together.
 
         `policy_loss` trains the `duals` too. It is given the policy's output at the batch's steps or, with
         `at_next_step`, on the target torso's features of its next steps. `view` turns such an output and its
-        mask into a distribution of actions.
+        mask into a distribution of actions. That loss is in the values' units, unless it `fits_likelihood`.
         """
         settings, duals = self.settings, duals or {}
 
@@ -198,7 +213,27 @@ class Networks:
                 models[torso],
                 batch,
             )
-            return loss + extra + rough, metrics | extra_metrics | rough_metrics
+            loss, metrics = loss + extra + rough, metrics | extra_metrics | rough_metrics
+            if not has_clone(self.spec):
+                return loss, metrics
+            features = stop_gradient(models[torso].over(batch)[0])
+            clone = stop_gradient(models[CLONE](features, mask))
+
+            def value_of(action: Tree) -> Array:
+                return self.value.mean(models["critic"](critic_input(features, batch.step), action)).mean(0)
+
+            near, near_metrics = cloning_loss(
+                self.spec,
+                view(team, output, mask, context),
+                clone,
+                value_of,
+                batch,
+                context,
+                not fits_likelihood,
+            )
+            if fits_likelihood:
+                near += spread_loss(self.spec, output, clone, batch, context)
+            return loss + near, metrics | near_metrics
 
         def trained_by(team: Team, network: str) -> list[str]:
             with_torso = settings.encoder_trained_by in (network, "both")
@@ -234,7 +269,7 @@ class Networks:
             algorithm, prepare=prepare, plan=plan, explore=_exploration(self.spec)
         )
         return with_explorer(
-            algorithm,
+            with_clone(algorithm, self.teams[0]),
             self.spec,
             self.teams[0].key,
             lambda models, batch, context: context.prepared["target"][1],

@@ -2,6 +2,7 @@
 
 The E-step weighs N candidate actions in each of B states by their value for each of K objectives.
 The M-step fits the policy to those weights, within a trust region. `ops.mpo` has the maths.
+With limits, an action's value is Q - Σ λ Q_c (Liu et al. 2022, Constrained Variational Policy Optimization).
 """
 
 from __future__ import annotations
@@ -18,13 +19,14 @@ from jax.lax import stop_gradient
 
 from tandem.algorithms.actor_critic import Networks
 from tandem.algorithms.mpo_duals import dual_group, multipliers_of, positive, times
-from tandem.algorithms.pessimism import has_dense_rewards, in_turn, lowest
+from tandem.algorithms.pessimism import has_dense_rewards, in_turn
 from tandem.algorithms.teams import Team, critic_input
 from tandem.errors import UsageError
 from tandem.learn.algorithm import Algorithm, Context, Group, Models, Rescaling, Stage, Target
 from tandem.nets.heads import PolicyHead, policy_head
 from tandem.ops import mpo
 from tandem.ops.distributions import Categorical, Distribution, Gaussian
+from tandem.ops.limits import lagrangian
 from tandem.ops.product import (
     PolicyOutput,
     Product,
@@ -38,7 +40,7 @@ from tandem.ops.product import (
 from tandem.settings.mpo import MPO
 from tandem.settings.objectives import QValueObjective
 from tandem.spaces.choices import Parts, continuous_part
-from tandem.spaces.spec import Spec, choice_counts, continuous_size
+from tandem.spaces.spec import Spec, choice_counts, continuous_size, reward_count
 from tandem.types import Array, Batch, EncodedStep, Key, Metrics, Tree, row_shares
 
 
@@ -132,6 +134,7 @@ class MPOLosses:
             policy_target=Target(every=settings.policy_target_every),
             duals=self._duals(),
             at_next_step=settings.bootstrap == "shared",
+            fits_likelihood=True,
             plan=plan,
         )
         return dataclasses.replace(algorithm, acts_with_targets=settings.act_with_target)
@@ -152,7 +155,7 @@ class MPOLosses:
 
     def _rescale_temperature(self, temperature: dict[str, Array], factors: Rescaling) -> dict[str, Array]:
         """Only the rewards' temperatures, which come first, are in the critics' units."""
-        raw, factor = temperature["raw"], jnp.atleast_1d(factors.return_scale)
+        raw, factor = temperature["raw"], jnp.atleast_1d(factors.return_scale)[: reward_count(self.spec)]
         return {"raw": jnp.concatenate([times(raw[: len(factor)], factor), raw[len(factor) :]])}
 
     def prepare(self, models: Models, batch: Batch, context: Context) -> dict[str, object]:
@@ -164,7 +167,7 @@ class MPOLosses:
         following = self._candidates(targets, next_features, batch.next_step, next_key, count)
         probs = jnp.exp(following.log_prior)
         next_values = jnp.sum(probs[..., None] * value.mean(following.raw), 2, keepdims=True)
-        next_raw = lowest(following.raw, next_values)
+        next_raw = self.networks.worst(following.raw, next_values)
         if settings.pessimism == "dense":
             next_raw = jnp.where(has_dense_rewards(batch)[:, None], next_raw, in_turn(following.raw))
         target = self.networks.target(batch, next_raw, probs, target_key)
@@ -225,13 +228,15 @@ class MPOLosses:
             if actions is None
             else self._applied(actions)
         )
-        columns = [objective.fn(shown, values * context.return_scale) for objective in self.scored]
+        rewards = (values * context.return_scale)[..., : reward_count(self.spec)]
+        columns = [objective.fn(shown, rewards) for objective in self.scored]
         for objective, column in zip(self.scored, columns, strict=True):
             if jnp.shape(column) != values.shape[:2]:
                 raise UsageError(
                     f"The objective '{objective.name}' must return [batch, N], here {values.shape[:2]}, "
                     f"but returned {jnp.shape(column)}."
                 )
+        values = lagrangian(values, context.cost_weights)
         if self.penalized and (continuous := continuous_part(actions)) is not None:
             columns.append(mpo.out_of_bounds_cost(continuous))
         q = jnp.concatenate([values, *(column[..., None] for column in columns)], -1)

@@ -21,7 +21,7 @@ import optax
 from jax.lax import stop_gradient
 
 from tandem.errors import UsageError
-from tandem.learn.algorithm import Algorithm, Context, Exploration, Group, Loss, Models, Stage
+from tandem.learn.algorithm import Algorithm, Context, Exploration, Group, Loss, Models, Rescaling, Stage
 from tandem.learn.normalizers import RETURN_RANGE
 from tandem.nets.layers import MLP
 from tandem.ops.distributions import Distribution, legal_only, pick
@@ -35,7 +35,7 @@ from tandem.spaces.choices import (
     continuous_part,
     end_to_end,
 )
-from tandem.spaces.spec import Spec, action_vector_size, choice_counts, continuous_size
+from tandem.spaces.spec import Spec, action_vector_size, choice_counts, continuous_size, reward_count
 from tandem.types import Array, Batch, EncodedStep, Key, Metrics, Tree, branch, row_shares, select
 
 EXPLORER = "explorer"
@@ -172,6 +172,12 @@ def with_explorer(algorithm: Algorithm, spec: Spec[Settings], key: Key, task_val
     if spec.teams:
         raise UsageError("'novelty' explores for one agent, and this environment has several: leave it out.")
 
+    rewards = reward_count(spec)  # limited costs have no say
+
+    def rescale_fade(fade: Array, factors: Rescaling) -> Array:
+        """A spread that came of small costs counts for little once a prize has been seen."""
+        return fade * jnp.atleast_1d(factors.return_scale)[:rewards]
+
     def features_of(models: Models, step: EncodedStep) -> Array:
         return stop_gradient(models["torso"].encoder(step.observation))
 
@@ -189,11 +195,11 @@ def with_explorer(algorithm: Algorithm, spec: Spec[Settings], key: Key, task_val
         return batch.mean(0.5 * (target - q) ** 2)
 
     def fade_loss(models: Models, batch: Batch, context: Context) -> tuple[Array, Metrics]:
-        values, scaled = task_values(models, batch, context), settings.normalize_returns
+        values, scaled = task_values(models, batch, context)[:, :rewards], settings.normalize_returns
         spread = stop_gradient(next_spread(models[FADE], values, batch.weight, scaled))
         if scaled:
             # A prize is held back, like a glitch, until it has been seen again: so go on looking.
-            held = jnp.any(batch.reward.reshape(values.shape) > _HELD_PRIZE, 0)
+            held = jnp.any(batch.reward.reshape(len(values), -1)[:, :rewards] > _HELD_PRIZE, 0)
             spread = jnp.where(held & (models[FADE] < _INFORMATIVE), 0, spread)
         metrics = {"novelty/share": share_of_decisions(models, context), "novelty/value_spread": spread.min()}
         return 0.5 * jnp.sum((models[FADE] - spread) ** 2), metrics  # a plain step of size 1 stores `spread`
@@ -223,11 +229,9 @@ def with_explorer(algorithm: Algorithm, spec: Spec[Settings], key: Key, task_val
         return action, Turn(state, draw)
 
     explorer = ExplorerQ(algorithm.groups["torso"].model.encoder.size, spec, key)
-    spreads = np.zeros(max(len(spec.objectives), 1), np.float32)
     groups = {
         EXPLORER: Group(explorer, when=lambda models, context: share_of_decisions(models, context) > 0),
-        # A spread that came of small costs counts for little once a prize has been seen.
-        FADE: Group(spreads, optax.sgd(1.0), rescale=lambda fade, factors: fade * factors.return_scale),
+        FADE: Group(np.zeros(rewards, np.float32), optax.sgd(1.0), rescale=rescale_fade),
     }
     losses = {EXPLORER: Loss(explorer_loss, EXPLORER), FADE: Loss(fade_loss, FADE)}
     first, *later = algorithm.plan or [Stage(list(algorithm.losses))]

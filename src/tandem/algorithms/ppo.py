@@ -16,12 +16,13 @@ from jax.lax import stop_gradient
 
 from tandem.algorithms.kl_control import KLControl
 from tandem.algorithms.smoothness import require_continuous, smoothness_loss
-from tandem.algorithms.teams import Team, assemble, critic_input, teams_of
+from tandem.algorithms.teams import Team, assemble, critic_input, of_reward, teams_of
 from tandem.learn.algorithm import Algorithm, Context, Group, Loss, Models, Stage
 from tandem.nets.heads import policy_head
 from tandem.nets.layers import MLP, split
 from tandem.nets.torso import read_state
 from tandem.ops import ppo
+from tandem.ops.limits import lagrangian
 from tandem.ops.teams import mean_over_agents
 from tandem.settings.ppo import PPO
 from tandem.spaces.spec import Spec
@@ -29,7 +30,7 @@ from tandem.types import Array, Batch, EncodedStep, Key, Metrics
 
 
 class Estimate(NamedTuple):
-    """What is fixed before the epochs, each [B, agents]."""
+    """What is fixed before the epochs, each [B, agents]. With limits, values have a last axis for costs."""
 
     value: Array
     target: Array
@@ -38,10 +39,13 @@ class Estimate(NamedTuple):
 
 def lambda_return(batch: Batch, value: Array, next_value: Array, context: Context) -> Array:
     """The target y = A + V for each row of a rollout, which lies one copy after another."""
-    errors = batch.reward + batch.discount * next_value - value
+    discount, weight = batch.discount, batch.weight
+    if value.ndim > weight.ndim:
+        discount, weight = discount[..., None], weight[..., None]
+    errors = batch.reward + discount * next_value - value
     errors, discounts, counted = (
         x.reshape(-1, context.settings.rollout_length, *x.shape[1:]).swapaxes(0, 1)
-        for x in (errors, batch.discount, batch.weight > 0)
+        for x in (errors, discount, weight > 0)
     )
     advantages = ppo.advantages(errors, discounts, counted, context.settings.gae_lambda)
     return value + advantages.swapaxes(0, 1).reshape(value.shape)
@@ -55,7 +59,13 @@ def build(spec: Spec[PPO], key: Key) -> Algorithm:
 
     def value_of(team: Team, models: Models, features: Array, step: EncodedStep) -> Array:
         state = [read_state(settings, step.state)[:, None]] if centralised else []
-        return models[team.label("critic")](critic_input(features, team.step(step)), *state)[..., 0]
+        values = models[team.label("critic")](critic_input(features, team.step(step)), *state)
+        return values if spec.costs else values[..., 0]
+
+    def advantage(gain: Array, team_batch: Batch, context: Context) -> Array:
+        if spec.costs:
+            gain = lagrangian(gain, context.cost_weights)[..., 0]
+        return ppo.standardize(gain, team_batch.weight > 0)
 
     def prepare(models: Models, batch: Batch, context: Context) -> dict[str, Estimate]:
         batches = [team.batch(batch) for team in teams]
@@ -77,7 +87,7 @@ def build(spec: Spec[PPO], key: Key) -> Algorithm:
                 lambda_return(*inputs, context) for inputs in zip(batches, values, next_values, strict=True)
             ]
         return {
-            team.label("ppo"): Estimate(value, target, ppo.standardize(target - value, team_batch.weight > 0))
+            team.label("ppo"): Estimate(value, target, advantage(target - value, team_batch, context))
             for team, team_batch, value, target in zip(teams, batches, values, targets, strict=True)
         }
 
@@ -96,7 +106,10 @@ def build(spec: Spec[PPO], key: Key) -> Algorithm:
         ratio, entropy = jnp.exp(log_ratio), team_batch.mean(policy.entropy())
         surrogate = team_batch.mean(ppo.clipped_surrogate(ratio, old.advantage, live.clip))
         value = value_of(team, models, features_for("critic", features), batch.step)
-        critic_loss = team_batch.mean(ppo.value_loss(value, old.value, old.target, settings.value_clip))
+        errors = ppo.value_loss(value, old.value, old.target, settings.value_clip)
+        if spec.costs:
+            errors, value = errors.sum(-1), value[..., 0]
+        critic_loss = team_batch.mean(errors)
         extra, extra_metrics = team.extra_losses(policy, team_batch, context)
         rough, rough_metrics = smoothness_loss(
             team,
@@ -109,7 +122,7 @@ def build(spec: Spec[PPO], key: Key) -> Algorithm:
             "policy/kl": team_batch.mean(ratio - 1 - log_ratio),
             "policy/clipped": team_batch.mean(jnp.abs(ratio - 1) > live.clip),
             "critic/loss": critic_loss,
-            "critic/value": team_batch.mean(value) * team.scale(context),
+            "critic/value": team_batch.mean(value) * of_reward(team.scale(context)),
         }
         total = extra + rough - surrogate - live.entropy_weight * entropy + live.value_weight * critic_loss
         if control := controls.get(team.label("ppo")):
@@ -125,7 +138,9 @@ def build(spec: Spec[PPO], key: Key) -> Algorithm:
         # With clipped actions, the entropy bonus alone would raise σ without end.
         policy = policy_head(team.torso.size, team.spec, policy_key, start, bounds=(start / 50, start * 2.5))
         inputs = team.torso.size + team.spec.state_size + centralised * spec.state_size
-        critic = MLP(inputs, 1, settings, critic_key, hidden=settings.critic_hidden, gain=0.1)
+        critic = MLP(
+            inputs, 1 + len(spec.costs), settings, critic_key, hidden=settings.critic_hidden, gain=0.1
+        )
         adam = functools.partial(Group, direction=optax.scale_by_adam(eps=1e-5))
         torso_lr = "critic_lr" if settings.encoder_trained_by == "critic" else "policy_lr"
         team_groups = team.labelled(

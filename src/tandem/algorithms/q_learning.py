@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import optax
 from jax.lax import stop_gradient
 
+from tandem.algorithms.closeness import with_likely_actions
 from tandem.algorithms.novelty import with_explorer
 from tandem.algorithms.teams import Team, assemble, row_errors, teams_of
 from tandem.learn.algorithm import Algorithm, Context, Group, Loss, LossOutput, Models, Target
@@ -124,6 +125,7 @@ def build(spec: Spec[QLearning], key: Key) -> Algorithm:
         )
     loss = Loss(independent_loss if settings.mixer == "none" else mixed_loss, tuple(groups))
     algorithm = assemble(teams, groups, {"q": loss}, "q", epsilon_greedy)
+    algorithm = with_likely_actions(algorithm, teams[0], epsilon_greedy)
 
     def next_values(models: Models, batch: Batch, context: Context) -> Array:
         return agent_values(teams[0], models, batch, context)[1][:, None]

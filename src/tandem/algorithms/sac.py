@@ -17,11 +17,11 @@ import numpy as np
 from jax.lax import stop_gradient
 
 from tandem.algorithms.actor_critic import Networks
-from tandem.algorithms.pessimism import lowest
-from tandem.algorithms.teams import Team, critic_input
+from tandem.algorithms.teams import Team, critic_input, of_reward
 from tandem.learn.algorithm import Algorithm, Context, Group, Models, Rescaling
 from tandem.nets.heads import PolicyHead, policy_head
 from tandem.ops.distributions import Categorical, Distribution, Gaussian, TanhGaussian
+from tandem.ops.limits import lagrangian
 from tandem.ops.product import (
     PolicyOutput,
     Product,
@@ -76,7 +76,11 @@ def _total(values: Array) -> Array:
 def rescale_temperature(temperature: dict[str, Array], factors: Rescaling) -> dict[str, Array]:
     """From far below its floor, α would take much of a run to climb back."""
     log = temperature["log"]
-    return {"log": jnp.maximum(log + jnp.log(factors.return_scale), jnp.minimum(log, _LOG_TEMPERATURE_FLOOR))}
+    return {
+        "log": jnp.maximum(
+            log + jnp.log(of_reward(factors.return_scale)), jnp.minimum(log, _LOG_TEMPERATURE_FLOOR)
+        )
+    }
 
 
 def build(spec: Spec[SAC], key: Key) -> Algorithm:
@@ -93,7 +97,7 @@ def build(spec: Spec[SAC], key: Key) -> Algorithm:
     def temperature(models: Models, context: Context) -> Array:
         if settings.temperature is None:
             return jnp.exp(models["temperature"]["log"])
-        return settings.temperature / context.return_scale
+        return settings.temperature / of_reward(context.return_scale)
 
     def wanted_entropy(policy: PolicyOutput, context: Context) -> Array:
         if isinstance(policy, Categorical):
@@ -120,7 +124,7 @@ def build(spec: Spec[SAC], key: Key) -> Algorithm:
         inputs = critic_input(context.targets["torso"].over(batch)[1], batch.next_step)
         raw = context.targets["critic"].at_candidates(inputs, tried.actions)
         bonus = _total((weight * temperature(models, context)[..., None] * tried.entropy.T).T)
-        next_raw = lowest(raw, networks.value.mean(raw))
+        next_raw = networks.worst(raw, networks.value.mean(raw))
         return {"target": networks.target(batch, next_raw, tried.probs, target_key, bonus)}
 
     def policy_loss(
@@ -128,13 +132,16 @@ def build(spec: Spec[SAC], key: Key) -> Algorithm:
     ) -> tuple[Array, Metrics]:
         tried, alpha = try_actions(policy, context.key, _CHOICE_SAMPLES), temperature(models, context)
         inputs = stop_gradient(critic_input(models["torso"].over(batch)[0], batch.step))
-        q = networks.value.mean(models["critic"].at_candidates(inputs, tried.actions)).min(0)[..., 0]
+        values = networks.value.mean(models["critic"].at_candidates(inputs, tried.actions))
+        q = lagrangian(values, context.cost_weights).min(0)[..., 0]
         loss = -batch.mean(jnp.sum(tried.probs * q, 1) + _total(stop_gradient(alpha) * tried.entropy))
         if isinstance(policy, Product):
             loss -= batch.mean(score_function_term(policy, tried.actions.choices, q))
         if settings.temperature is None:
             loss += batch.mean(_total(alpha * stop_gradient(tried.entropy - wanted_entropy(policy, context))))
-        temperatures = zip(_TEMPERATURES, jnp.atleast_1d(alpha * context.return_scale), strict=False)
+        temperatures = zip(
+            _TEMPERATURES, jnp.atleast_1d(alpha * of_reward(context.return_scale)), strict=False
+        )
         return loss, {"policy/entropy": batch.mean(_total(tried.entropy)), **dict(temperatures)}
 
     duals = {}

@@ -135,6 +135,11 @@ def assemble(
     )
 
 
+def of_reward(scales: Array) -> Array:
+    """The one reward's scale or factor, from those that limited costs may have added to."""
+    return scales[0] if jnp.ndim(scales) else scales
+
+
 def critic_input(features: Array, step: EncodedStep) -> Array:
     return features if step.state is None else jnp.concatenate([features, step.state], -1)
 

@@ -22,6 +22,7 @@ from tandem.learn.compilation import Compiled, SharedPrograms
 from tandem.learn.seeds import Stream, seed_for
 from tandem.process.watchdog import GRACE_SECONDS, Watch, unwatched
 from tandem.settings.common import Settings
+from tandem.spaces.action_layout import holds_actions
 from tandem.spaces.spec import Interface
 from tandem.types import Episode, RawStep, Tree, repeated
 
@@ -183,7 +184,8 @@ def require_same_spaces(actor: Actor, factory: EnvFactory) -> None:
             f"{factory.label} has other agents or rewards than those that the policy was trained with."
         )
     for name, agent in trained.agents.items():
-        if found.agents[name].action != agent.action:
+        action = found.agents[name].action
+        if action != agent.action and not (agent.logs and holds_actions(action, agent.action)):
             raise UsageError(
                 f"{factory.label} has the actions {found.agents[name].action}, but the policy was trained "
                 f"for {agent.action}. Evaluate it on an environment with the same spaces."

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Mapping
+from types import ModuleType
 
 import jax
 import jax.numpy as jnp
@@ -21,14 +22,24 @@ from tandem.spaces.spec import Interface
 from tandem.types import Array, RawStep, RawValue, Tree
 
 
+def info_numbers(value: Tree, xp: ModuleType) -> Array:
+    """An entry of `info`, which may be a dict by agent, as one vector."""
+    parts = [xp.zeros(0, xp.float32), *map(xp.ravel, jax.tree.leaves(value))]
+    return xp.concatenate(parts).astype(xp.float32)
+
+
+def info_number(value: Tree) -> Array:
+    return info_numbers(value, jnp).mean()
+
+
 class AgentAnswers:
-    """`parts` has a reward for each objective."""
+    """`parts` has a reward for each objective, and then each limited cost."""
 
     def __init__(self, interface: Interface) -> None:
         self.codec, self.rewards = interface.agent_codec, interface.rewards
-        self.size = len(self.rewards.names)
+        self.size = len(self.rewards.names) + len(self.rewards.costs)
         # Logged returns are linear in the parts, so each part's share is all that compiled code needs.
-        units = [self.rewards.logged(unit) for unit in np.eye(self.size)]
+        units = [self.rewards.logged(unit) for unit in np.eye(len(self.rewards.names))]
         self._shares = {name: np.array([unit[name] for unit in units], np.float32) for name in units[0]}
 
     def to_env(self, action: Tree) -> RawValue:
@@ -37,7 +48,8 @@ class AgentAnswers:
     def parts(self, observation: RawValue, action: RawValue, answer: Answer) -> Array:
         with must_trace("A RewardObjective of a compiled environment"):
             parts = self.rewards.parts(observation, action, answer.reward, answer.observation, jnp)
-        return parts.astype(jnp.float32)  # float64, if the user has enabled that
+        costs = jnp.array([info_number(answer.info[key]) for key in self.rewards.costs])
+        return jnp.concatenate([parts, costs]).astype(jnp.float32)  # float64, if the user has enabled that
 
     def may_hold(self, before: RawStep, action: Tree, answer: Answer) -> Array:
         """Whether the action that was chosen at `before` may be repeated after `answer`."""
@@ -47,7 +59,8 @@ class AgentAnswers:
     def pack(self, before: RawStep | None, answer: Answer, parts: Array) -> tuple[RawStep, dict[str, Array]]:
         """The step after `before`, or an episode's first, and what it adds to each logged return."""
         observed = pack_observation(self.codec, answer.observation, answer.info, xp=jnp)
-        reward = self.rewards.learnt(parts)
+        parts, costs = jnp.split(parts, [len(self.rewards.names)])
+        reward = self.rewards.learnt(parts, costs, jnp)
         step = pack_step(observed, reward, ~answer.terminated, before is None, ~answer.ended, jnp)
         return step, {name: jnp.sum(parts * shares) for name, shares in self._shares.items()}
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from types import ModuleType
 from typing import NamedTuple
 
 import jax
@@ -13,8 +12,8 @@ import numpy as np
 from tandem.envs.adapters.mask_method import MASK_METHOD, UNCALLABLE
 from tandem.envs.calls import Call
 from tandem.envs.compiled import Answer, CompiledEnv
-from tandem.envs.compiled_answers import AgentAnswers, TeamsAnswers
-from tandem.envs.episode_info import read_info, sum_names
+from tandem.envs.compiled_answers import AgentAnswers, TeamsAnswers, info_number, info_numbers
+from tandem.envs.episode_info import read_info, read_summed, summed_keys
 from tandem.envs.protocol import BatchStep, Seeds
 from tandem.errors import naming
 from tandem.spaces.agent import AgentCodec
@@ -42,7 +41,7 @@ class CopyState(NamedTuple):
     observation: Tree  # the latest as it was given, if a `RewardObjective` will read it
     length: Array
     returns: dict[str, Array]
-    sums: dict[str, Array]  # of the `info_sums`, by metric name
+    sums: dict[str, Array]  # of the `info_sums` and costs, by metric name
 
 
 class Moves(NamedTuple):
@@ -61,10 +60,10 @@ class Program:
         self._answers = (TeamsAnswers if interface.spaces.several_agents else AgentAnswers)(interface)
         success = [SUCCESS] if isinstance(env.blank_info.get(SUCCESS), np.ndarray) else []
         self.info_keys = tuple(dict.fromkeys((*env.env.info_keys, *interface.settings.info_keys, *success)))
-        self._sum_names = sum_names(interface.settings.info_sums, self.info_keys)
-        blank_info = {key: _numbers(value, np) for key, value in env.blank_info.items()}
+        self._summed = summed_keys(interface.settings, self.info_keys)
+        blank_info = {key: info_numbers(value, np) for key, value in env.blank_info.items()}
         read_info(blank_info, self.info_keys)
-        read_info(blank_info, list(self._sum_names), "info_sums")
+        read_summed(blank_info, self._summed.values(), interface.settings)
         _check_masks(env, interface)
         self._begin = jax.jit(self._begin_one) if interface.settings.jit else self._begin_one
         self._types = jax.eval_shape(self._begin, np.zeros(2, np.uint32))
@@ -141,7 +140,7 @@ class Program:
         answer = self.env.reset(jax.random.fold_in(key, 0))
         step, returns = self._answers.pack(None, answer, jnp.zeros(self._answers.size, jnp.float32))
         step = step._replace(action=jax.tree.map(jnp.asarray, self.interface.codec.blank().action))
-        sums: dict[str, Array] = dict.fromkeys(self._sum_names.values(), jnp.zeros((), jnp.float32))
+        sums: dict[str, Array] = dict.fromkeys(self._summed, jnp.zeros((), jnp.float32))
         return CopyState(answer.state, key, step, self._kept(answer), jnp.zeros((), jnp.int32), returns, sums)
 
     def _decide_one(self, copy: CopyState, action: Tree) -> tuple[CopyState, dict[str, Array]]:
@@ -157,8 +156,7 @@ class Program:
                 answer = answer._replace(truncated=answer.truncated | (length >= limit))
             parts = parts + self._answers.parts(copy.observation, raw_action, answer)
             sums = {
-                name: copy.sums[name] + _numbers(answer.info[key], jnp).mean()
-                for key, name in self._sum_names.items()
+                name: copy.sums[name] + info_number(answer.info[key]) for name, key in self._summed.items()
             }
             moved = copy._replace(
                 state=answer.state, observation=self._kept(answer), length=length, sums=sums
@@ -184,7 +182,7 @@ class Program:
                 )
         step, earned = self._answers.pack(copy.step, answer, parts)
         returns = jax.tree.map(jnp.add, copy.returns, earned)
-        info = {key: _numbers(answer.info[key], jnp).mean() for key in self.info_keys}
+        info = {key: info_number(answer.info[key]) for key in self.info_keys}
         return moved._replace(step=step._replace(action=action), returns=returns), info
 
     def _kept(self, answer: Answer) -> Tree:
@@ -213,13 +211,6 @@ def _check_masks(env: CompiledEnv, interface: Interface) -> None:
     has_masks = any(agent.masked for agent in env.spaces.agents.values())
     if unmasked and not has_masks and callable(getattr(env.env, MASK_METHOD, None)):
         refuse_unread_mask(interface, UNCALLABLE)
-
-
-def _numbers(value: Tree, xp: ModuleType) -> Array:
-    """An entry of `info`, which may be a dict by agent, as one vector."""
-    return xp.concatenate([xp.zeros(0, xp.float32), *map(xp.ravel, jax.tree.leaves(value))]).astype(
-        xp.float32
-    )
 
 
 def _first_empty(codec: AgentCodec, step: TimeStep) -> Array:

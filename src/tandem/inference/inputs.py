@@ -14,6 +14,7 @@ from tandem.errors import UsageError, naming, nearest
 from tandem.inference.deployed import Deployed, DeployedTeam, Inputs
 from tandem.spaces.agent import AgentCodec
 from tandem.spaces.batches import count_rows, is_listed, require_equal_lengths, rows_of
+from tandem.spaces.columns import in_order
 from tandem.spaces.description import MASK_KEY, ONLY_AGENT
 from tandem.spaces.packing import pack_mask, require_numbers, stack_agents
 from tandem.types import Array, Info, RawValue, T, Tree, stack
@@ -130,6 +131,8 @@ def _pack_batch(
     team: DeployedTeam, observations: RawValue, info: RawValue, reward: ArrayLike | None
 ) -> Inputs:
     codec, space = team.codec, team.codec.spaces.observation
+    if (logs := codec.spaces.logs) and logs.observations and hasattr(observations, "keys"):
+        observations = in_order(observations, logs.observations).reshape(-1, len(logs.observations))
     rows = count_rows(observations, space, "observations")
     if not rows:
         raise UsageError("'observations' is empty: give at least one.")
@@ -154,11 +157,17 @@ def _pack_masks(codec: AgentCodec, observations: RawValue, info: RawValue, rows:
     return pack_mask(codec, observations, {MASK_KEY: masks}, leading=(rows,))
 
 
-def infos_of(info: object, rows: int) -> Any:
-    """`info` for each row, from a list of them or from one dict of stacked values."""
-    if isinstance(info, Mapping) and MASK_KEY in info:
-        return [{MASK_KEY: mask} for mask in _rows_of_masks(info[MASK_KEY], rows)]
-    return [None] * rows if info is None or isinstance(info, Mapping) else info
+def infos_of(info: object, rows: int, keys: Sequence[str] = ()) -> Any:
+    """`info` for each row, from a list of them, or from the mask and `keys` in one dict of stacked values."""
+    if not isinstance(info, Mapping):
+        return [None] * rows if info is None else info
+    columns = {key: rows_of(info[key], None, key) for key in keys if key in info}
+    require_equal_lengths({"observations": rows} | {key: len(column) for key, column in columns.items()})
+    infos = [{key: column[row] for key, column in columns.items()} for row in range(rows)]
+    if MASK_KEY not in info:
+        return infos
+    masks = _rows_of_masks(info[MASK_KEY], rows)
+    return [(infos[row] if columns else {}) | {MASK_KEY: mask} for row, mask in enumerate(masks)]
 
 
 def _rows_of_masks(masks: RawValue, rows: int) -> Sequence[RawValue]:

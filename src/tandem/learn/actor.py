@@ -11,10 +11,12 @@ import numpy as np
 
 from tandem.learn.algorithm import Context
 from tandem.learn.learner import Learner, LearnerState, NonTrainable, Parameters
+from tandem.learn.limits import first_trials, next_trial
 from tandem.learn.live import live_values
 from tandem.learn.normalizers import return_scale
 from tandem.learn.warm_up import random_policy
 from tandem.ops.distributions import Distribution
+from tandem.ops.limits import Multipliers
 from tandem.ops.values import held
 from tandem.ops.xla import offset_key
 from tandem.spaces.goals import GoalRules
@@ -89,7 +91,8 @@ class Actor:
         live = live_values(self.settings, self.interface.spec)
         measured = self.codec.measured(self.codec.blank(), np.ones((), bool))
         moments = jax.tree.map(Moments.empty, measured, is_leaf=lambda part: isinstance(part, Measured))
-        return NonTrainable(moments, peaks, live, np.zeros((), np.int32), peaks, zero)
+        limits = Multipliers.initial(len(costs)) if (costs := self.interface.spec.costs) else None
+        return NonTrainable(moments, peaks, live, np.zeros((), np.int32), peaks, zero, limits)
 
     def blank_weights(self) -> Weights:
         """Weights of the right shapes, to be filled from a file."""
@@ -108,11 +111,15 @@ class Actor:
         return weights._replace(parameters={name: weights.parameters[name] for name in self.policy_groups})
 
     def blank_carry(self) -> Carry:
-        return Carry(jax.tree.map(np.asarray, self.algorithm.memory), self.codec.blank_frames())
+        trial = unbatched(first_trials(1)) if self.interface.spec.costs else None
+        return Carry(jax.tree.map(np.asarray, self.algorithm.memory), self.codec.blank_frames(), trial)
 
     def initial_state(self, count: int, key: Key) -> ActorState:
         exploration = self.algorithm.explore.state if self.algorithm.explore else None
-        return ActorState(repeated(self.blank_carry(), count), repeated(exploration, count), key)
+        carry = repeated(self.blank_carry(), count)
+        return ActorState(
+            carry._replace(trial=carry.trial and first_trials(count)), repeated(exploration, count), key
+        )
 
     def encode(self, non_trainable: NonTrainable, stacked: RawStep) -> EncodedStep:
         """A stacked step as models read it: observations normalised, and previous rewards scaled."""
@@ -133,7 +140,7 @@ class Actor:
         models = self.learner.models(self.for_policy(weights).parameters)
         memory = select(~step.first, carry.memory)
         distribution, memory = self.algorithm.policy(models, self._deployable(encoded), memory, context)
-        return Choice(distribution, Carry(memory, frames), encoded, context)
+        return Choice(distribution, Carry(memory, frames, carry.trial), encoded, context)
 
     def exploit(self, weights: Weights, step: RawStep, carry: Carry) -> tuple[Tree, Carry]:
         """The deterministic action, and the next carry."""
@@ -155,6 +162,11 @@ class Actor:
             action = choice.distribution.sample(explore_key)
         warm_up = getattr(self.settings, "learning_starts", 0)
         warming_up = weights.non_trainable.steps < warm_up
+        carry = choice.carry
+        if carry.trial:
+            trial = next_trial(carry.trial, step.first, warming_up)
+            action = select(trial.running, choice.distribution.mode(), action)
+            carry = carry._replace(trial=trial)
         if warm_up:
             action = select(warming_up, self.codec.random_action(warm_up_key, step), action)
         action = jax.tree.map(lambda a, blank: jnp.asarray(a, blank.dtype), action, self.codec.blank().action)
@@ -167,7 +179,7 @@ class Actor:
                 *(jax.tree.map(jnp.asarray, jax.tree.leaves(tree)) for tree in (at_random, extras)),
             )
             extras = jax.tree.unflatten(jax.tree.structure(extras), leaves)
-        return action, extras, ActorState(choice.carry, exploration, key)
+        return action, extras, ActorState(carry, exploration, key)
 
     def record(self, weights: Weights, choice: Choice, action: Tree) -> Tree:
         if self.algorithm.record is None:

@@ -12,13 +12,16 @@ import numpy as np
 from tandem.errors import UsageError
 from tandem.learn.actor import Actor, Weights
 from tandem.learn.learner import LearnerState, NonTrainable, Parameters, Totals, add_totals
+from tandem.learn.limits import limit_totals, measure_trials
 from tandem.learn.normalizers import Statistics, measure_observations, measure_rewards, return_scale
 from tandem.learn.seeds import Stream, key_for
 from tandem.ops.xla import offset_key
 from tandem.replay.feed import Feed, ReplayFeed, RolloutFeed, Sample, Store
+from tandem.replay.mixed import MixedFeed
 from tandem.replay.priorities import Priorities
 from tandem.settings.common import OffPolicy, OnPolicy
 from tandem.spaces.choices import continuous_part
+from tandem.spaces.spec import value_endings
 from tandem.types import (
     Array,
     Batch,
@@ -65,7 +68,9 @@ class Cycle:
         if feed is not None:
             self.feed = feed
         elif isinstance(self.settings, OffPolicy):
-            self.feed = ReplayFeed(actor, self.settings, blank_row(actor), columns)
+            logs = actor.interface.spec.logs
+            kind = MixedFeed if logs and logs.rows and not logs.offline else ReplayFeed
+            self.feed = kind(actor, self.settings, blank_row(actor), columns)
         elif isinstance(self.settings, OnPolicy):
             self.feed = RolloutFeed(actor, self.settings, blank_row(actor), columns)
         else:
@@ -106,6 +111,8 @@ class Cycle:
         )
         rewarded = self.feed.hindsight.with_rewards_to_come(rows.step) if self.feed.hindsight else rows.step
         learner, statistics = measure_rewards(self.actor, state.learner, state.statistics, rewarded, written)
+        if rows.carry.trial:
+            learner, statistics = measure_trials(self.settings, learner, statistics, rows, written)
         state = state._replace(learner=learner, statistics=statistics)
         if not isinstance(self.settings, OffPolicy):
             return state
@@ -211,8 +218,12 @@ class Cycle:
             for name, group in state.learner.parameters.items()
         }
         totals = totals | largest_rewards(self.actor, state.statistics)
-        totals |= actions_at_bounds(self.actor, *self.feed.latest(state.store))
+        totals |= limit_totals(self.settings, state.learner.non_trainable)
+        totals |= self.rollout_totals(state)
         return Report(jax.tree.map(jnp.copy, self.actor.weights_of(state.learner)), totals, finite)
+
+    def rollout_totals(self, state: TrainState) -> Totals:
+        return actions_at_bounds(self.actor, *self.feed.latest(state.store))
 
     def _postprocess(self, learner: LearnerState, rows: Row) -> Row:
         if self.learner.algorithm.postprocess is None:
@@ -254,14 +265,11 @@ _NEAR_BOUND = 0.8  # the outer tenth of an action's range
 
 def largest_rewards(actor: Actor, statistics: Statistics) -> Totals:
     """The largest reward that counts in full, named as the critics' values are."""
-    objectives, total = actor.interface.spec.objectives, statistics.rewards["reward"].accepted
+    endings, total = value_endings(actor.interface.spec), statistics.rewards["reward"].accepted
     sizes = {
         f"{team}/reward/largest": history.accepted for team, history in statistics.rewards["teams"].items()
     }
-    if len(objectives) > 1:
-        sizes |= {f"reward/largest/{name}": size for name, size in zip(objectives, total, strict=True)}
-    else:
-        sizes["reward/largest"] = total.reshape(())
+    sizes |= {f"reward/largest{end}": size for end, size in zip(endings, total.reshape(-1), strict=True)}
     return {name: jnp.stack([size, 1]) for name, size in sizes.items()}
 
 

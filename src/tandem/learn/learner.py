@@ -23,6 +23,7 @@ from tandem.learn.devices import spread_rows
 from tandem.learn.groups import Blueprint, optimizer_of
 from tandem.learn.minibatches import shuffled, take_units, units_of
 from tandem.learn.normalizers import return_scale
+from tandem.ops.limits import Multipliers
 from tandem.ops.xla import offset_key
 from tandem.settings.common import Settings
 from tandem.types import BFLOAT16_PRODUCTS, Array, Batch, Key, Metrics, T, Tree, branch, run_if
@@ -51,6 +52,7 @@ class NonTrainable(NamedTuple):
     steps: Array
     reward_bounds: Tree = None  # as `return_peaks`: what rewards are held to, or 0 for no bound
     scale_growth: Array | float = 0.0  # the logarithm of how far the scale has grown while values were kept
+    limits: Multipliers | None = None
 
 
 class LearnerState(NamedTuple):
@@ -140,6 +142,7 @@ class Learner:
             scales["reward"],
             scales["teams"],
             total_steps=non_trainable.steps,
+            cost_weights=non_trainable.limits and non_trainable.limits.weights,
         )
 
     def rescale(self, parameters: Parameters, factors: Rescaling) -> Parameters:

@@ -255,6 +255,7 @@ class Statistics(NamedTuple):
     past_returns: Tree  # [copies] for each of those
     open_returns: Tree
     unreviewed: dict[str, Array]  # whether the latest rollout's "observations" and "rewards" need a review
+    episode_costs: Array | None = None  # [copies, costs] so far in each present episode, with limits
 
     @classmethod
     def empty(cls, actor: Actor, non_trainable: NonTrainable, copies: int) -> Statistics:
@@ -274,6 +275,7 @@ class Statistics(NamedTuple):
             past_returns=past,
             open_returns=jax.tree.map(OpenReturns.empty, past),
             unreviewed={"observations": jnp.array(False), "rewards": jnp.array(False)},
+            episode_costs=non_trainable.limits and jnp.zeros((copies, len(non_trainable.limits.cost))),
         )
 
     @property

@@ -12,6 +12,7 @@ from tandem.learn.compilation import Compiled
 from tandem.learn.cycle import Cycle, TrainState, with_non_trainable
 from tandem.learn.normalizers import Statistics, for_each_array, reward_streams
 from tandem.learn.outliers import Glitch, review_observations, review_rewards
+from tandem.spaces.spec import value_endings
 from tandem.types import Array, RawStep, T, Tree
 
 logger = logging.getLogger("tandem")
@@ -89,11 +90,12 @@ class Reviewer:
             if self._actor.settings.normalize_returns
             else "If it is a glitch, set normalize_returns=True, which outlasts it."
         )
-        objectives = self._actor.interface.spec.objectives
+        endings = value_endings(self._actor.interface.spec)
         for name, team, glitch in _distinct(
             [("reward", team, result[1]) for team, result in by_team.items()]
         ):
-            field = f"{name}.{objectives[glitch.entry]}" if len(objectives) > 1 else name
+            ending = endings[glitch.entry]
+            field = ending[1:] if ending.startswith("/cost/") else name + ending.replace("/", ".", 1)
             logger.warning("%s, far beyond every other. %s", _fact(field, team, glitch), advice)
         largest = jax.tree.map(lambda _, result: result[0], peaks, results)
         return statistics._replace(largest_rewards=_like(statistics.largest_rewards, largest))

@@ -13,7 +13,8 @@ from tandem.nets.layers import MLP, split
 from tandem.ops.distributions import Categorical, Gaussian
 from tandem.ops.product import Product, action_vector, categoricals
 from tandem.settings.common import Settings
-from tandem.spaces.spec import Spec, action_vector_size
+from tandem.spaces.choices import Ranges
+from tandem.spaces.spec import Spec, action_vector_size, narrow_range
 from tandem.types import Array, Key, Tree
 
 # Policies start out nearly the same in every state.
@@ -157,6 +158,7 @@ class Critics(eqx.Module):
     outputs: tuple[int, ...] = eqx.field(static=True)
     discrete: bool = eqx.field(static=True)
     choices: tuple[int, ...] = eqx.field(static=True)
+    ranges: Ranges = eqx.field(static=True)
 
     def __init__(
         self,
@@ -168,6 +170,7 @@ class Critics(eqx.Module):
         hidden: Sequence[int] | None = None,
     ) -> None:
         self.outputs, self.discrete, self.choices = outputs, spec.discrete, spec.choices
+        self.ranges = narrow_range(spec)
         size = math.prod(outputs)
         sizes = (
             (inputs, spec.action_size * size) if spec.discrete else (inputs + action_vector_size(spec), size)
@@ -177,7 +180,7 @@ class Critics(eqx.Module):
     def __call__(self, features: Array, action: Tree) -> Array:
         """At one action for each row of `features` [B, F]: [M, B, *outputs]."""
         if not self.discrete:
-            return self._evaluate(features, action_vector(action, self.choices))
+            return self._evaluate(features, action_vector(action, self.choices, self.ranges))
         values = self.at_candidates(features, None)
         chosen = action[:, None] == jnp.arange(values.shape[2])
         return jnp.sum(jnp.where(chosen.reshape(chosen.shape + (1,) * len(self.outputs)), values, 0), 2)
@@ -193,7 +196,7 @@ class Critics(eqx.Module):
             [M, B, N, *outputs].
         """
         if actions is not None:
-            return self._evaluate(features[:, None], action_vector(actions, self.choices))
+            return self._evaluate(features[:, None], action_vector(actions, self.choices, self.ranges))
         return jnp.stack(
             [member(features).reshape(len(features), -1, *self.outputs) for member in self.members]
         )

@@ -17,8 +17,9 @@ from tandem.nets.memory import unroll
 from tandem.ops.product import action_vector
 from tandem.settings.common import Settings
 from tandem.settings.ppo import PPO
+from tandem.spaces.choices import Ranges
 from tandem.spaces.observations import Feature, flatten
-from tandem.spaces.spec import Spec, action_vector_size, choice_counts
+from tandem.spaces.spec import Spec, action_vector_size, choice_counts, narrow_range
 from tandem.types import Array, Batch, EncodedStep, Key, Tree, select
 
 
@@ -103,6 +104,7 @@ class Torso(eqx.Module):
     cell: Cell | None
     agents: int = eqx.field(static=True)
     choices: tuple[int, ...] = eqx.field(static=True)
+    ranges: Ranges = eqx.field(static=True)
     size: int = eqx.field(static=True)
 
     def __init__(self, spec: Spec[Settings], key: Key) -> None:
@@ -110,7 +112,7 @@ class Torso(eqx.Module):
         encoder_key, embedding_key, cell_key = split(key, 3)
         self.encoder = (Encoder if settings.encoder is None else UserEncoder)(spec, encoder_key)
         self.agents = len(spec.agents)
-        self.choices = choice_counts(spec)
+        self.choices, self.ranges = choice_counts(spec), narrow_range(spec)
         self.size = self.encoder.size + (self.agents if self.agents > 1 else 0)
         self.norm = LayerNorm(self.encoder.size) if _has_input_norm(settings, self.encoder.size) else None
         self.embedding = self.cell = None
@@ -172,7 +174,7 @@ class Torso(eqx.Module):
     def _read(self, step: EncodedStep) -> tuple[Array, list[Array]]:
         assert self.embedding is not None and self.cell is not None
         features = self._encode(step)
-        action = action_vector(step.action, self.choices)
+        action = action_vector(step.action, self.choices, self.ranges)
         linear, norm = self.embedding
         embedded = linear(features, select(~step.first, action))
         return features, self.cell.gates(jax.nn.relu(embedded if norm is None else norm(embedded)))

@@ -14,7 +14,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from tandem.ops.distributions import Categorical, EpsilonGreedy, Gaussian, TanhGaussian
-from tandem.spaces.choices import Parts, best_choices, block_shapes, choices_in_blocks, end_to_end, in_blocks
+from tandem.spaces.choices import (
+    Parts,
+    Ranges,
+    best_choices,
+    block_shapes,
+    centres_and_radii,
+    choices_in_blocks,
+    end_to_end,
+    in_blocks,
+)
 from tandem.types import Array, Key, Tree
 
 
@@ -168,14 +177,24 @@ def one_hot(choices: Array, counts: Sequence[int]) -> Array:
     return end_to_end(blocks).astype(jnp.float32)
 
 
-def action_vector(action: Tree, counts: Sequence[int]) -> Array:
-    """An action of any form as networks read it: its values clipped to ±1, then its choices one-hot."""
+def action_vector(action: Tree, counts: Sequence[int], ranges: Ranges = ()) -> Array:
+    """An action of any form as networks read it: its values clipped to ±1, then its choices one-hot.
+
+    With `ranges`, the values are in the units of a network for which those were the bounds.
+    """
+
+    def read(values: Array) -> Array:
+        if not ranges:
+            return jnp.clip(values, -1, 1)
+        centre, radius = centres_and_radii(ranges)
+        return (jnp.clip(values, -1, 1) - centre) / np.where(radius > 1e-5, radius, np.float32(1))
+
     if not isinstance(action, Parts):
-        return one_hot(action[..., None], counts) if counts else jnp.clip(action, -1, 1)
+        return one_hot(action[..., None], counts) if counts else read(action)
     choices = one_hot(action.choices, counts)
     if action.continuous is None:
         return choices
-    return jnp.concatenate([jnp.clip(action.continuous, -1, 1), choices], -1)
+    return jnp.concatenate([read(action.continuous), choices], -1)
 
 
 def branches(outputs: Array, counts: Sequence[int]) -> list[Array]:

@@ -31,6 +31,7 @@ class Store(NamedTuple):
     ring: Ring
     priorities: Priorities | None
     fresh_from: Array  # [columns] the cursors before the latest rollout
+    logs: Ring | None = None  # one column that is never added to, beside the run's own experience
 
 
 class Sample(NamedTuple):
@@ -49,7 +50,7 @@ class Feed:
 
     def __init__(self, blank: Row, columns: int) -> None:
         self.blank, self.columns = blank, columns
-        self.stored_blank = _without_frames(blank)
+        self.stored_blank = without_frames(blank)
         self.row_bytes = sum(
             leaf.dtype.itemsize * math.prod(leaf.shape) for leaf in jax.tree.leaves(self.stored_blank)
         )
@@ -60,7 +61,8 @@ class Feed:
 
     def add(self, store: Store, rows: Row, written: Array) -> Store:
         priorities = store.priorities and store.priorities.add(store.ring, rows.step.first, written)
-        return Store(store.ring.add(_without_frames(rows), written), priorities, store.ring.cursor)
+        ring = store.ring.add(without_frames(rows), written)
+        return store._replace(ring=ring, priorities=priorities, fresh_from=store.ring.cursor)
 
     def sample(self, store: Store, key: Key, non_trainable: NonTrainable) -> Sample:
         raise NotImplementedError
@@ -89,13 +91,12 @@ class RolloutFeed(Feed):
 
     def sample(self, store: Store, key: Key, non_trainable: NonTrainable) -> Sample:
         start, column = store.fresh_from - 1, jnp.arange(self.columns)
-        return Sample(
-            self.view.read(
-                store.ring, start, column, non_trainable.live["gamma"], non_trainable.reward_bounds
-            ),
-            start,
-            column,
-        )
+        ring = store.ring
+        batch = self.view.read(ring, start, column, non_trainable.live["gamma"], non_trainable.reward_bounds)
+        if trial := ring.rows.carry.trial:  # those actions are no samples of the policy
+            in_trial = ring.read(trial.running, start[:, None] + 1 + jnp.arange(self.ticks), column[:, None])
+            batch = batch._replace(weight=batch.weight * ~in_trial.ravel())
+        return Sample(batch, start, column)
 
 
 class ReplayFeed(Feed):
@@ -169,7 +170,7 @@ class ReplayFeed(Feed):
         )
 
 
-def _without_frames(row: Row) -> Row:
+def without_frames(row: Row) -> Row:
     """They are the observations of earlier rows, from which a `View` stacks them again."""
     return row._replace(carry=row.carry._replace(frames=None))
 

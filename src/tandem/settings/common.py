@@ -258,6 +258,30 @@ class SmoothnessSettings(Schema):
     )
 
 
+class LimitSettings(Schema):
+    """Mixed into the settings of the MPO family, SAC and PPO."""
+
+    cost_limits: dict[str, float] | None = setting(
+        None, 'Limits on the mean over episodes of the sum of a value of `info`, e.g. {"wear": 2.5}.'
+    )
+
+
+class LogSettings(Schema):
+    """Mixed into the settings of the built-in algorithms that can learn from logs."""
+
+    closeness: NonNegative = setting(
+        0.0,
+        "How near the policy stays to a Dataset's actions: higher is nearer, and 0 sets it free. With a "
+        "Dataset the default is 1.",
+    )
+
+
+def cost_limits_of(settings: Settings) -> dict[str, float]:
+    """In the order in which costs follow the reward's parts."""
+    limits = settings.cost_limits if isinstance(settings, LimitSettings) else None
+    return dict(sorted((limits or {}).items()))
+
+
 class OffPolicy(Settings):
     """Settings of algorithms that learn from replay. Subclass it to add your own.
 
@@ -325,6 +349,7 @@ class OffPolicy(Settings):
                 "`compute_reward` gives one reward",
             ),
             "reward_weights": (self.reward_weights, "`compute_reward` gives one reward"),
+            "cost_limits": (cost_limits_of(self), "`compute_reward` gives no costs"),
             "reward_clip": (self.reward_clip, "relabelled rewards come straight from `compute_reward`"),
         }
         for name, (chosen, reason) in reasons.items():

@@ -19,7 +19,8 @@ _ALGORITHM = "this algorithm"  # whatever no other topic lists
 _TOPICS = {
     "common": "steps seed preset lr gamma batch_size hidden num_envs recurrent env_kwargs",
     _ALGORITHM: "",
-    "environment": "action_repeat max_episode_steps objectives reward_weights teams team_reward rewards",
+    "environment": "action_repeat max_episode_steps objectives reward_weights cost_limits teams "
+    "team_reward rewards",
     "observations and rewards": "frame_stack critic_only max_items images double_precision "
     "normalize_observations normalize_returns",
     "networks": "critic_hidden activation layer_norm input_norm memory_cell memory_size encoder "
@@ -28,7 +29,7 @@ _TOPICS = {
     "start_from",
     "replay and updates": "buffer_size n_step learning_starts updates_per_decision update_every overlap tau "
     "target_every prioritized priority_exponent importance_exponent sequence_length burn_in hindsight "
-    "demonstrations",
+    "demonstrations closeness",
     "evaluation and logs": "eval_every eval_episodes eval_env best_metric info_keys info_sums log_every "
     "histograms progress",
     "checkpoints": "checkpoint_every keep_checkpoints replay_episodes",

@@ -9,6 +9,7 @@ import msgspec
 
 from tandem.errors import UsageError
 from tandem.settings.actor_critic import ACME, FEWER_STEPS, ONE_CRITIC, ActorCritic
+from tandem.settings.common import LimitSettings
 from tandem.settings.schema import Count, NonNegative, Positive, setting
 
 _EXACT_DUAL_SAMPLES = 64
@@ -23,7 +24,7 @@ def _exact_dual_steps(samples: int) -> dict[str, object]:
     }
 
 
-class MPO(ActorCritic):
+class MPO(LimitSettings, ActorCritic):
     """Maximum a posteriori policy optimisation, with DMPO, MoG-MPO and MO-MPO as its variants.
 
     Example:

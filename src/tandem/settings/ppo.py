@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from tandem.errors import UsageError
 from tandem.settings.actor_critic import check_extra_losses
-from tandem.settings.common import MANY_COPIES, OnPolicy, SmoothnessSettings, Task, Widths
+from tandem.settings.common import MANY_COPIES, LimitSettings, OnPolicy, SmoothnessSettings, Task, Widths
 from tandem.settings.schema import Count, Fraction, NonNegative, Positive, setting
 from tandem.settings.teams import NEEDS_SEVERAL, PLAIN, CriticView, Teamwork, one_agents_preset
 
@@ -42,7 +42,7 @@ _MAPPO: dict[str, object] = {
 }
 
 
-class PPO(SmoothnessSettings, OnPolicy, Teamwork):
+class PPO(LimitSettings, SmoothnessSettings, OnPolicy, Teamwork):
     """Proximal policy optimisation: PPO for one agent; IPPO and MAPPO for several.
 
     Example:

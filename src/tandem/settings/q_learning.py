@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Literal
 
 from tandem.errors import UsageError
-from tandem.settings.common import NoveltySettings, OffPolicy, Task
+from tandem.settings.common import LogSettings, NoveltySettings, OffPolicy, Task
 from tandem.settings.schema import Count, Fraction, NonNegative, setting
 from tandem.settings.teams import NEEDS_SEVERAL, PLAIN, Teamwork, one_agents_preset
 
@@ -48,7 +48,7 @@ _PYMARL = PLAIN | {
 }
 
 
-class QLearning(NoveltySettings, OffPolicy, Teamwork):
+class QLearning(LogSettings, NoveltySettings, OffPolicy, Teamwork):
     """Double Q-learning: DQN for one agent; IQL, VDN and QMIX for several.
 
     Example:

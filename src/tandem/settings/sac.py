@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from tandem.settings.actor_critic import ONE_CRITIC, ONE_STEP, TWO_LAYERS, ActorCritic
+from tandem.settings.common import LimitSettings
 from tandem.settings.schema import Fraction, NonNegative, Positive, setting
 
 
-class SAC(ActorCritic):
+class SAC(LimitSettings, ActorCritic):
     """Soft actor-critic, for continuous or discrete actions.
 
     Example:

@@ -131,6 +131,23 @@ class ActionLayout:
         return jnp.clip(values, low, np.concatenate([part.scaled_high for part in self.continuous]))
 
 
+def holds_actions(outer: Space[object], inner: Space[object]) -> bool:
+    """Whether the spaces are nested and shaped alike, and every action of `inner` is one of `outer`'s."""
+    big, small = ActionLayout(outer).parts, ActionLayout(inner).parts
+    if [(p.leaf.path, type(p), p.space.shape) for p in big] != [
+        (p.leaf.path, type(p), p.space.shape) for p in small
+    ]:
+        return False
+
+    def bounds(part: ContinuousLeaf | DiscreteLeaf) -> tuple[np.ndarray, np.ndarray]:
+        if isinstance(part, DiscreteLeaf):
+            return part.start, part.start + part.counts - 1
+        return part.low.astype(np.float32), part.high.astype(np.float32)
+
+    pairs = zip(map(bounds, big), map(bounds, small), strict=True)
+    return all((low <= least).all() and (most <= high).all() for (low, high), (least, most) in pairs)
+
+
 def array_of(leaf: Leaf, raw: RawValue, leading: Shape = ()) -> np.ndarray:
     """One leaf of a raw action that the user gave, in float64: [*leading, *shape]."""
     try:

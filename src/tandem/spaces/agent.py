@@ -14,6 +14,7 @@ from gymnasium import spaces
 from tandem.errors import UsageError, nearest
 from tandem.settings.common import Settings, wants_hindsight
 from tandem.spaces.actions import actions_of
+from tandem.spaces.columns import ByColumn
 from tandem.spaces.description import MASK_KEY, AgentSpaces
 from tandem.spaces.goals import Goals, pack_success
 from tandem.spaces.observations import Feature, Layout, Measured, Moments, Packed, flatten, layout_of, size_of
@@ -108,7 +109,10 @@ def _split(agent: AgentSpaces, settings: Settings) -> tuple[Layout, Layout | Non
     if not isinstance(space, spaces.Dict):
         if hidden:
             raise UsageError(f"'critic_only' needs a Dict observation, but the space is {space}.")
-        return layout_of(space, "observation", settings), None
+        whole = layout_of(space, "observation", settings)
+        return ByColumn(
+            whole, agent.logs.observations
+        ) if agent.logs and agent.logs.observations else whole, None
     for key in hidden:
         if key not in space.spaces:
             keys = list(space.spaces)

@@ -11,8 +11,11 @@ from types import ModuleType
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 
 from tandem.types import Array, Tree
+
+Ranges = tuple[tuple[float, float], ...]  # the lowest and highest value of each continuous dimension
 
 
 class Parts(NamedTuple):
@@ -25,6 +28,12 @@ def continuous_part(action: Tree) -> Array | None:
     if isinstance(action, Parts):
         return action.continuous
     return action if action.dtype.kind == "f" else None
+
+
+def centres_and_radii(ranges: Ranges) -> tuple[np.ndarray, np.ndarray]:
+    """Each is [D]."""
+    low, high = np.array(ranges).T
+    return np.float32((high + low) / 2), np.float32((high - low) / 2)
 
 
 def block_shapes(counts: Sequence[int]) -> list[tuple[int, int]]:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+import msgspec
 import numpy as np
 from gymnasium import Space, spaces
 
 from tandem.errors import UsageError
 from tandem.settings.common import Task
 from tandem.settings.storage import JsonObject
+from tandem.spaces.choices import Ranges
 from tandem.spaces.kinds import combinations, has_choices, is_continuous, open_sides, unsupported
 from tandem.spaces.nesting import leaves
 from tandem.spaces.readable import readable
@@ -25,12 +27,29 @@ FIRST_REVISION, REVISION = 1, 2
 
 
 @dataclass(frozen=True)
+class Logs:
+    """What a run knows of the logs that it learns from, or that the policy it starts from did."""
+
+    observations: tuple[str, ...] = ()  # a table's column for each entry
+    actions: tuple[str, ...] = ()
+    rows: int = 0  # those that this run replays
+    digest: str = ""  # of those rows
+    offline: bool = False  # there is no environment
+    episode_length: float = 0.0  # the mean, in decisions
+    mean_costs: tuple[float, ...] = ()  # of a decision, for each limit
+    # The lowest and highest value that the first policy gives in each continuous dimension, where ±1 are
+    # the environment's bounds. Empty if it reaches those.
+    narrow_range: Ranges = ()
+
+
+@dataclass(frozen=True)
 class AgentSpaces:
     observation: Space[object]
     action: Space[object]
     mask_in_info: bool = False
     mask_from_method: bool = False  # the adapter puts it in `info`, from a method such as `action_masks()`
     unread: tuple[str, ...] = field(default=(), compare=False)  # the keys that `observation` has lost
+    logs: Logs | None = None
 
     def __post_init__(self) -> None:
         observation, unread = readable(self.observation)
@@ -81,6 +100,14 @@ class EnvSpaces:
         return cls({ONLY_AGENT: AgentSpaces(observation, action, mask_in_info)}, reward_size=reward_size)
 
     @property
+    def logs(self) -> Logs | None:
+        return None if self.several_agents else self.agents[ONLY_AGENT].logs
+
+    def with_agent(self, **changes: Any) -> EnvSpaces:
+        """These spaces of one agent, with some fields of its `AgentSpaces` changed."""
+        return replace(self, agents={ONLY_AGENT: replace(self.agents[ONLY_AGENT], **changes)})
+
+    @property
     def task(self) -> Task:
         actions = [[leaf.space for leaf in leaves(agent.action, "")] for agent in self.agents.values()]
         kinds = [{is_continuous(part) for part in parts} for parts in actions]
@@ -109,8 +136,12 @@ class EnvSpaces:
         return stored == json.loads(json.dumps(described))
 
     def as_known_to(self, stored: JsonObject) -> EnvSpaces:
-        """These spaces without what the run that has the stored description could not notice."""
-        return self.as_of(_revision_of(stored))
+        """These spaces without what the stored run could not notice, and with what it knew of logs."""
+        known, agent = self.as_of(_revision_of(stored)), EnvSpaces.from_json(stored).agents.get(ONLY_AGENT)
+        if self.several_agents or agent is None or agent.logs is None or agent.logs.offline:
+            return known
+        by_column = {"observation": agent.observation} if agent.logs.observations else {}
+        return known.with_agent(logs=agent.logs, **by_column)
 
     def as_of(self, revision: int) -> EnvSpaces:
         if revision > FIRST_REVISION:
@@ -126,6 +157,7 @@ class EnvSpaces:
                 "action": _to_json(agent.action, detailed),
                 "mask_in_info": agent.mask_in_info,
                 **({"mask_from_method": True} if agent.mask_from_method else {}),
+                **({"logs": asdict(agent.logs)} if agent.logs else {}),
             }
             for name, agent in self.agents.items()
         }
@@ -147,6 +179,7 @@ class EnvSpaces:
                 _from_json(agent["action"], detailed),
                 agent["mask_in_info"],
                 agent.get("mask_from_method", False),
+                logs=msgspec.convert(agent.get("logs"), Logs | None),
             )
             for name, agent in stored["agents"].items()
         }

@@ -16,7 +16,7 @@ import jax
 import numpy as np
 
 from tandem.errors import UsageError, naming
-from tandem.settings.common import Settings
+from tandem.settings.common import Settings, cost_limits_of
 from tandem.settings.objectives import QValueObjective, RewardObjective, in_order
 from tandem.spaces.agent import AgentCodec, Observed
 from tandem.spaces.batches import is_listed
@@ -228,10 +228,14 @@ def require_numbers(packed: Packed) -> None:
 
 
 class Rewards:
-    """The reward's named parts: the environment's own, then each `RewardObjective`."""
+    """The reward's named parts: the environment's own, then each `RewardObjective`.
+
+    Limited `costs` are stored after what is learnt of those, and get critics and scales as objectives do.
+    """
 
     def __init__(self, size: int, settings: Settings) -> None:
         self.size, self.clip = size, settings.reward_clip
+        self.costs = tuple(cost_limits_of(settings))
         given = [name for name in settings.objectives if isinstance(name, str)]
         if given and len(given) != size:
             raise UsageError(
@@ -260,7 +264,7 @@ class Rewards:
             raise UsageError("A QValueObjective needs the algorithm mo-mpo.")
 
     def blank(self) -> np.ndarray:
-        return np.zeros(len(self.names) if self.apart else (), np.float32)
+        return np.asarray(self.learnt(np.zeros(len(self.names)), np.zeros(len(self.costs))))
 
     def given_parts(self, reward: object, xp: ModuleType = np, leading: Shape = ()) -> Array:
         """The environment's own parts of a raw reward: [*leading, size]."""
@@ -296,11 +300,17 @@ class Rewards:
                 )
         return xp.concatenate([given, *(xp.asarray(value, float).reshape(1) for value in added)])
 
-    def learnt(self, parts: Array) -> Array:
-        """[..., parts] to the reward that is stored: [...], or all the parts if they are kept apart."""
+    def learnt(self, parts: Array, costs: Array | None = None, xp: ModuleType = np) -> Array:
+        """[..., parts] to the reward that is stored: [...], or all the parts if they are kept apart.
+
+        With limits it is [..., 1 or parts, and then `costs`].
+        """
         if not self.apart:
             parts = parts[..., 0] if self.weights is None else parts @ self.weights
-        return _clipped(parts.astype(np.float32), self.clip)
+        reward = _clipped(parts.astype(np.float32), self.clip)
+        if not self.costs:
+            return reward
+        return xp.concatenate([reward if self.apart else reward[..., None], costs], -1).astype(np.float32)
 
     def logged(self, parts: np.ndarray) -> dict[str, float]:
         """An episode's summed parts by metric name. Objectives that are kept apart have no total."""

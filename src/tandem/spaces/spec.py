@@ -8,10 +8,11 @@ from typing import Any, Generic, TypeVar
 from gymnasium import Space
 
 from tandem.errors import UsageError
-from tandem.settings.common import Settings, wants_hindsight
+from tandem.settings.common import Settings
 from tandem.settings.names import algorithms_for
 from tandem.spaces.agent import AgentCodec
-from tandem.spaces.description import ONLY_AGENT, EnvSpaces
+from tandem.spaces.choices import Ranges
+from tandem.spaces.description import ONLY_AGENT, EnvSpaces, Logs
 from tandem.spaces.kinds import paired_entries
 from tandem.spaces.observations import flatten, size_of
 from tandem.spaces.packing import Rewards
@@ -39,6 +40,8 @@ class Spec(Generic[S]):
         action_size: The number of actions if they are discrete, or else of their continuous dimensions.
         choices: For actions with several parts, how many values each discrete one has; otherwise ().
         masked: Whether steps have a `mask`.
+        costs: The names of limited costs, which follow the rewards on their last axis.
+        logs: What is known of the logs that the run learns or starts from, or None.
 
     Example:
         def network(spec, key):
@@ -57,6 +60,8 @@ class Spec(Generic[S]):
     action_size: int = 0
     choices: tuple[int, ...] = ()
     masked: bool = False
+    costs: tuple[str, ...] = ()
+    logs: Logs | None = None
 
     @property
     def observation_size(self) -> int:
@@ -95,10 +100,11 @@ class Interface:
         self.rewards = Rewards(spaces.reward_size, settings)
         self.codec: Codec
         if spaces.several_agents:
-            if wants_hindsight(settings):
-                raise UsageError(
-                    "'hindsight' is for one agent, and this environment has several: leave it out."
-                )
+            for name in ("hindsight", "cost_limits"):
+                if getattr(settings, name, None):
+                    raise UsageError(
+                        f"'{name}' is for one agent, and this environment has several: leave it out."
+                    )
             if len(self.rewards.names) > 1 or self.rewards.weights is not None:
                 raise UsageError("Several agents cannot have several objectives: give each agent one reward.")
             self.codec = codec = TeamsCodec(spaces, settings)
@@ -108,9 +114,8 @@ class Interface:
             self.spec = Spec(settings, codec.state_size, teams=teams)
         else:
             self.codec = AgentCodec(spaces.agents[ONLY_AGENT], settings, self.rewards.blank())
-            self.spec = _spec(
-                self.codec, settings, objectives=self.rewards.names if self.rewards.apart else ()
-            )
+            objectives = self.rewards.names if self.rewards.apart else ()
+            self.spec = _spec(self.codec, settings, objectives=objectives, costs=self.rewards.costs)
 
     @property
     def scales_actions(self) -> bool:
@@ -138,6 +143,22 @@ def _team_hint(spaces: EnvSpaces) -> str:
     return " If its Tuple spaces have an entry for each agent, set several_agents=True."
 
 
+def reward_count(spec: Spec[Settings]) -> int:
+    """How many of the values that critics predict are of rewards. Those of costs follow."""
+    return max(len(spec.objectives), 1)
+
+
+def value_endings(spec: Spec[Settings]) -> list[str]:
+    """What ends a metric's name, for each value that critics predict."""
+    rewards = [f"/{name}" for name in spec.objectives] if len(spec.objectives) > 1 else [""]
+    return [*rewards, *(f"/cost/{name}" for name in spec.costs)]
+
+
+def narrow_range(spec: Spec[Settings]) -> Ranges:
+    """Where the actions of the policy that a run starts from lie within ±1. Empty if they reach that."""
+    return spec.logs.narrow_range if spec.logs else ()
+
+
 def choice_counts(spec: Spec[Settings]) -> tuple[int, ...]:
     """How many values each of an action's choices has, where an index is one choice."""
     return (spec.action_size,) if spec.discrete else spec.choices
@@ -163,5 +184,6 @@ def _spec(codec: AgentCodec, settings: Settings, **more: Any) -> Spec[Settings]:
         action_size=codec.actions.size,
         choices=codec.actions.choices,
         masked=codec.masked,
+        logs=codec.spaces.logs,
         **more,
     )

@@ -52,8 +52,16 @@ def pack_transition(interface: Interface, step: RawStep, transition: Transition)
         after = stand_in_for_none(codec, transition.observation, terminated)
     parts = rewards.parts(transition.observation, transition.action, transition.reward, after)
     observed = pack_observation(codec, after, transition.next_info, acts=alive)
-    following = pack_step(observed, rewards.learnt(parts), discount=not terminated, first=False, alive=alive)
+    reward = rewards.learnt(parts, _costs(transition.next_info or {}, rewards.costs))
+    following = pack_step(observed, reward, discount=not terminated, first=False, alive=alive)
     return _checked(following)._replace(action=action), parts
+
+
+def _costs(info: Info, names: tuple[str, ...]) -> np.ndarray:
+    for name in names:
+        if name not in info:
+            raise UsageError(f"'cost_limits' names '{name}', which its `info` lacks. Give each step's cost.")
+    return np.array([np.mean(np.asarray(info[name], float)) for name in names])
 
 
 def _checked(step: RawStep) -> RawStep:

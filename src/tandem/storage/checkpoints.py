@@ -53,6 +53,7 @@ class Checkpoint(NamedTuple):
             store = with_fresh_rows(
                 store, self.ring, from_arrays(store.fresh_from, self.learning, "fresh_from")
             )
+        store = store._replace(logs=from_arrays(state.store.logs, self.learning, "logs"))
         return self.restore_learner(state._replace(store=store), weights, columns)
 
     def restore_learner(
@@ -61,7 +62,9 @@ class Checkpoint(NamedTuple):
         """As `restore`, but `state.store` is kept."""
         statistics = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), state.statistics)
         # Returns in progress belong to their copies of the environment.
-        dropped = () if columns == len(self.ring.cursor) else ("past_returns", "open_returns")
+        dropped = (
+            () if columns == len(self.ring.cursor) else ("past_returns", "open_returns", "episode_costs")
+        )
         for name in [name for name in statistics._fields if name not in dropped]:
             saved = from_arrays(getattr(statistics, name), self.learning, f"statistics.{name}")
             statistics = statistics._replace(**{name: saved})
@@ -101,6 +104,7 @@ class Checkpoints:
             **state._asdict(),
             "store": None,
             "fresh_from": state.store.fresh_from,
+            "logs": state.store.logs,
             "weights": weights,
         }
         everything = to_arrays(

@@ -71,6 +71,8 @@ ADDED_SETTINGS: dict[str, object] = {
     "reward_clip": None,
     "convolutions": None,
     "image_features": 64,
+    "cost_limits": None,
+    "closeness": 0.0,
 }
 
 _LIVE = "non_trainable.live."

@@ -93,7 +93,9 @@ def store_from_arrays(template: Store, arrays: Mapping[str, np.ndarray], name: s
     )
     priorities = under(arrays, f"{name}.priorities")
     others = {key: array for key, array in arrays.items() if not key.startswith(f"{name}.priorities.")}
-    found = from_arrays(Store(template.ring._replace(rows=rows), None, template.fresh_from), others, name)
+    found = from_arrays(
+        template._replace(ring=template.ring._replace(rows=rows), priorities=None), others, name
+    )
     cursor = np.asarray(found.ring.cursor)
     if filled > template.ring.length or bool(priorities) != (template.priorities is not None):
         raise UsageError(
@@ -103,7 +105,8 @@ def store_from_arrays(template: Store, arrays: Mapping[str, np.ndarray], name: s
     segment = position, np.zeros(filled, int), by_name(found.ring.rows)
     length = filled if cursor[0] > filled else template.ring.length
     saved = SavedRing(cursor, length, lambda: [segment], priorities)
-    return with_fresh_rows(restore_store(saved, template, columns=1), saved, np.asarray(found.fresh_from))
+    store = restore_store(saved, template, columns=1)._replace(logs=found.logs)
+    return with_fresh_rows(store, saved, np.asarray(found.fresh_from))
 
 
 def _by_column(saved: SavedRing, length: int) -> Layout:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping
@@ -9,9 +10,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tandem.builder.recipe import AlgorithmLike, Recipe
+from tandem.process.watchdog import unwatched
 from tandem.storage.folder import MetricsRow, RunFolder
 from tandem.training.run import Run
 from tandem.training.start import require_same_env, settle_recipe
+from tandem.training.train import assemble_for, follow
 
 if TYPE_CHECKING:
     from tandem.learn.compilation import SharedPrograms
@@ -49,30 +52,23 @@ class Job:
 
     def check(self, report: Callable[[object], None]) -> tuple[tuple[str, ...], str]:
         """Refuse what `train` would, without training. Returns the rewards' names and the task's label."""
-        from tandem.envs.factory import EnvFactory
         from tandem.learn.compilation import require_usual_keys
         from tandem.learn.cycle import Cycle
         from tandem.learn.live import live_values
         from tandem.training.logs.names import require_known_best_metric
 
         require_usual_keys()
-        recipe = self.recipe
-        factory = EnvFactory(self.env, recipe.settings.env_kwargs, recipe.settings)
-        try:
-            actor = recipe.assemble(factory.spaces, goal_rules=factory.goal_rules)
+        with contextlib.ExitStack() as stack:
+            recipe, actor, factory, about = assemble_for(self.recipe, self.env, None, stack, unwatched)
             live_values(recipe.settings, actor.interface.spec)
-            cycle = Cycle(actor, factory.fixed_count or recipe.settings.num_envs)
-            if recipe.settings.eval_env is None:  # another may have figures of its own, as each run finds out
+            cycle = Cycle(actor, recipe.settings.num_envs if factory else 1)
+            if factory and recipe.settings.eval_env is None:  # another may have figures of its own
                 require_known_best_metric(cycle, [factory])
-            return actor.interface.rewards.names, factory.label
-        finally:
-            factory.release()
+            return actor.interface.rewards.names, about["env_label"]
 
     def train(self, out: Path, report: Callable[[int], None]) -> int:
         """Start or continue the run, reporting its steps as it goes. Returns the steps reached."""
         import jax
-
-        from tandem.training.train import follow
 
         def callback(run: Run, metrics: MetricsRow) -> None:
             report(run.steps)

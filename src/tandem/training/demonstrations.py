@@ -1,30 +1,34 @@
-"""The setting `demonstrations`: recorded episodes, in raw units, put in replay before a run starts."""
+"""Recorded episodes, in raw units, put in replay before a run starts: `demonstrations`, or a run's logs."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tandem.errors import UsageError, import_extra, naming
+from tandem.data.dataset import Dataset
+from tandem.data.episodes import KEYS, ends_by_termination, minari_episodes, open_minari, require_keys
+from tandem.data.packing import pack_logs
+from tandem.errors import UsageError, naming
 from tandem.inference.inputs import infos_of
 from tandem.learn.actor import Actor, Weights
 from tandem.learn.compilation import Compiled
 from tandem.learn.cycle import Cycle, TrainState
 from tandem.learn.demonstrated import FLAG
 from tandem.learn.review import Reviewer
+from tandem.replay.feed import without_frames
+from tandem.replay.ring import Ring
 from tandem.replay.streams import blocks, rows_per_column
 from tandem.spaces.agent import AgentCodec
 from tandem.spaces.batches import rows_of
 from tandem.spaces.transitions import Transition, pack_first_step, pack_transition, require_inside
 from tandem.types import Array, Carry, RawStep, Rollout, Row, Tree, stack
 
-_KEYS = ("observations", "actions", "rewards", "terminated")
+_TICKS = 1024
 
 
 def load_demonstrations(cycle: Cycle, state: TrainState) -> TrainState:
@@ -35,6 +39,8 @@ def load_demonstrations(cycle: Cycle, state: TrainState) -> TrainState:
     actor, source = cycle.actor, getattr(cycle.settings, "demonstrations", None)
     if source is None:
         return state
+    if isinstance(source, Dataset):
+        return _load_beside_replay(cycle, state, source)
     steps = _read(actor, source)
     count, frames = len(steps.first), cycle.settings.frame_stack
     if (length := rows_per_column(count, cycle.columns, frames)) > cycle.feed.length:
@@ -42,15 +48,32 @@ def load_demonstrations(cycle: Cycle, state: TrainState) -> TrainState:
             f"The demonstrations have {count:,} observations, more than replay holds. Raise buffer_size to "
             f"{length * cycle.columns:,} or more."
         )
+    return _add_rows(cycle, state, _as_rows(cycle, state, steps))
 
+
+def load_logs(cycle: Cycle, state: TrainState, data: Dataset) -> TrainState:
+    """Likewise, for a run with no environment."""
+    return _add_rows(cycle, state, _as_rows(cycle, state, pack_logs(data, cycle.actor.interface)))
+
+
+def _load_beside_replay(cycle: Cycle, state: TrainState, data: Dataset) -> TrainState:
+    rows = _as_rows(cycle, state, pack_logs(data, cycle.actor.interface))
+    if cycle.settings.start_from is None:  # or else its first actions would not be that run's
+        state = _add_rows(cycle, state, rows)
+    logs = Ring(jax.tree.map(np.array, without_frames(rows)), np.array([len(rows.step.first)], np.int32))
+    empty = jax.tree.map(jnp.copy, cycle.feed.empty()._replace(logs=None))
+    return state._replace(store=empty._replace(logs=jax.device_put(logs)))
+
+
+def _add_rows(cycle: Cycle, state: TrainState, rows: Row) -> TrainState:
     def add(state: TrainState, rows: Row, written: Array) -> TrainState:
         after = cycle.add(state, Rollout(rows, written, np.zeros((), np.int32)))
         return after._replace(updates_due=state.updates_due)
 
-    rows = _as_rows(actor, actor.weights_of(state.learner), steps)
-    state = _accepting_rewards(state, steps)
+    frames = cycle.settings.frame_stack
+    state = _accepting_rewards(state, rows.step)
     compiled = Compiled(add, cycle.settings, [0])
-    ticks = min(length, 1024)
+    ticks = min(rows_per_column(len(rows.step.first), cycle.columns, frames), cycle.feed.length, _TICKS)
     reviewer = Reviewer(cycle, ticks)
     for block, written in blocks(rows, cycle.columns, ticks, frames):
         state = reviewer.review(compiled(state, block, written))
@@ -70,12 +93,19 @@ def _accepting_rewards(state: TrainState, steps: RawStep) -> TrainState:
     return state._replace(statistics=state.statistics._replace(rewards=rewards | {"reward": history}))
 
 
-def _as_rows(actor: Actor, weights: Weights, steps: RawStep) -> Row:
+def _as_rows(cycle: Cycle, state: TrainState, steps: RawStep) -> Row:
     """The steps with the frames and extras that the first policy would have had at each.
 
     They have its memory only if it has been trained. Replay would keep an untrained one's for good, and
     sequences would start from states that the learning network soon no longer has.
     """
+    actor, blank = cycle.actor, cycle.feed.blank
+    flags = {FLAG: ~steps.first} if isinstance(blank.extras, dict) and FLAG in blank.extras else None
+    remembers = blank.carry.memory is not None and actor.settings.start_from is not None
+    records = len(jax.tree.leaves(blank.extras)) > bool(flags)
+    if not (remembers or records or actor.algorithm.postprocess):
+        zeros = jax.tree.map(lambda leaf: np.broadcast_to(leaf, (len(steps.first), *leaf.shape)), blank.carry)
+        return Row(steps, zeros, flags)
 
     def retrace(weights: Weights, steps: RawStep, actions: Tree) -> tuple[Carry, Tree]:
         def advance(carry: Carry, inputs: tuple[RawStep, Tree]) -> tuple[Carry, Tree]:
@@ -86,11 +116,11 @@ def _as_rows(actor: Actor, weights: Weights, steps: RawStep) -> Row:
 
     # A row holds the action that led to it, and what was recorded beside that action.
     taken = jax.tree.map(lambda leaf: np.roll(leaf, -1, 0), steps.action)
-    carry, extras = jax.device_get(jax.jit(retrace)(weights, steps, taken))
+    carry, extras = jax.device_get(jax.jit(retrace)(actor.weights_of(state.learner), steps, taken))
     extras = jax.tree.map(lambda leaf: np.roll(leaf, 1, 0), extras)
     if actor.settings.start_from is None:
         carry = carry._replace(memory=jax.tree.map(np.zeros_like, carry.memory))
-    return Row(steps, carry, extras | {FLAG: ~steps.first})
+    return Row(steps, carry, extras | flags if flags else extras)
 
 
 def _read(actor: Actor, source: object) -> RawStep:
@@ -98,15 +128,15 @@ def _read(actor: Actor, source: object) -> RawStep:
     if not isinstance(actor.codec, AgentCodec):
         raise UsageError("'demonstrations' are for one agent, and this environment has several.")
     if isinstance(source, str | PathLike):
-        source = _open_minari(source)
+        source = open_minari(source, "'demonstrations'")
     if hasattr(source, "iterate_episodes"):
         if actor.settings.action_repeat > 1:
             raise UsageError("A Minari data set has an action for every step: use it with action_repeat=1.")
-        source = (_from_minari(episode) for episode in source.iterate_episodes())
+        source = minari_episodes(source)
     if isinstance(source, Mapping) or not isinstance(source, Iterable):
         raise UsageError(
-            f"'demonstrations' must be a list of episodes, each a dict with {', '.join(_KEYS)}; or a local "
-            "Minari data set, its id or its folder."
+            f"'demonstrations' must be a list of episodes, each a dict with {', '.join(KEYS)}; a local "
+            "Minari data set, its id or its folder; or a tandem.Dataset."
         )
     episodes = [_pack(actor, episode, number) for number, episode in enumerate(source)]
     if not episodes:
@@ -117,21 +147,14 @@ def _read(actor: Actor, source: object) -> RawStep:
 def _pack(actor: Actor, episode: Any, number: int) -> RawStep:
     space = actor.interface.agent_codec.spaces.observation
     with naming(f"In the demonstrations, episode {number}"):
-        if missing := [key for key in _KEYS if not isinstance(episode, Mapping) or key not in episode]:
-            raise UsageError(f"'{missing[0]}' is missing. An episode is a dict with {', '.join(_KEYS)}.")
+        require_keys(episode)
         observations = rows_of(episode["observations"], space, "observations")
         actions = rows_of(episode["actions"], actor.interface.agent_codec.spaces.action, "actions")
         rewards = rows_of(episode["rewards"], None, "rewards")
-        infos = infos_of(episode.get("infos"), len(observations))
+        infos = infos_of(episode.get("infos"), len(observations), actor.interface.rewards.costs)
         length = len(actions)
-        if not length or len(rewards) != length or {len(observations), len(infos)} != {length + 1}:
-            raise UsageError(
-                f"there are {len(observations)} observations, {length} actions and {len(rewards)} rewards. "
-                "Give a reward for each action, and one more observation (and info): the final one."
-            )
-        if np.ravel(episode["terminated"])[:-1].any():
-            raise UsageError("'terminated' is true before the last step: make that two episodes.")
-    terminated = bool(np.ravel(episode["terminated"])[-1])
+        shown = len(observations) if len(infos) == length + 1 else len(infos)
+        terminated = ends_by_termination(episode, shown, length, len(rewards))
     with naming(f"In the demonstrations, episode {number}, step 0"):
         steps = [pack_first_step(actor.interface, observations[0], infos[0])]
     for index in range(length):
@@ -150,32 +173,3 @@ def _pack(actor: Actor, episode: Any, number: int) -> RawStep:
             require_inside(space, transition.observation)
             steps.append(pack_transition(actor.interface, steps[-1], transition)[0])
     return stack(steps)
-
-
-def _open_minari(name: str | PathLike[str]) -> Any:
-    """Nothing is ever downloaded."""
-    minari, folder = import_extra("minari", "minari"), Path(name).expanduser()
-    try:
-        for data in (folder / "data", folder):
-            if (data / "metadata.json").is_file():
-                return minari.MinariDataset(data)
-        return minari.load_dataset(str(name), download=False)
-    except ImportError as error:
-        raise UsageError(
-            f"The Minari data set '{name}' is in a format that needs another package: {error}"
-        ) from None
-    except (OSError, ValueError, KeyError) as error:
-        raise UsageError(
-            f"'demonstrations' is '{name}', which is neither the folder nor the id of a Minari data set on "
-            f"this machine ({error!s:.200})."
-        ) from None
-
-
-def _from_minari(episode: Any) -> dict[str, object]:
-    return {
-        "observations": episode.observations,
-        "actions": episode.actions,
-        "rewards": episode.rewards,
-        "terminated": episode.terminations,
-        "infos": episode.infos,
-    }

@@ -22,11 +22,13 @@ from tandem.learn.live import live_values, with_changes
 from tandem.learn.seeds import Stream
 from tandem.process.interrupts import Interrupts, Stopped
 from tandem.process.watchdog import Watchdog
+from tandem.settings.common import cost_limits_of
 from tandem.storage.arrays import to_arrays, under
 from tandem.storage.checkpoints import Checkpoint
 from tandem.storage.folder import MetricsRow
 from tandem.training.episode_cut import EpisodeCut
 from tandem.training.logs.inspection import Inspector
+from tandem.training.logs.limits import UnseenCosts, limits_warning
 from tandem.training.logs.names import info_names
 from tandem.training.logs.progress import ProgressDisplay
 from tandem.training.recorder import Recorder
@@ -69,6 +71,7 @@ class Trainer:
         self.calls: list[list[object] | None] = []  # as JSON, or None for one that cannot be stored
         self.stopping = False
         self.cut = EpisodeCut(settings)
+        self._unseen_costs = UnseenCosts(cost_limits_of(settings), settings.steps)
         # What has been begun at this step and not finished. A resumed run starts by doing it again.
         self._unfinished: Literal["evaluation", "callback"] | None = None
         self._before_callback: tuple[dict[str, object], int] = {}, 0  # `changes`, and the number of `calls`
@@ -152,6 +155,7 @@ class Trainer:
         progress = self.runtime.advance(min(next_log, next_eval, next_checkpoint))
         self.recorder.note(progress, time.perf_counter() - started)
         self.cut.note(progress)
+        self._unseen_costs.note(progress.episodes, self.runtime.steps)
         self.recorder.folder.require_lock()
         steps = self.runtime.steps
         self._display.advance(steps, compiled=self._traces != Compiled.total_traces)
@@ -235,14 +239,18 @@ class Trainer:
         )
 
     def _warn_of_the_outcome(self) -> None:
-        runtime, settings = self.runtime, self.settings
+        runtime, settings, best = self.runtime, self.settings, self.recorder.best
         if (warm_up := getattr(settings, "learning_starts", 0)) and not runtime.state.learner.updates:
             logger.warning(
                 "The run ended at step %d, before any update: train for longer, or lower learning_starts=%d.",
                 runtime.steps,
                 warm_up,
             )
-        elif settings.best_metric and self.recorder.best is None and runtime.steps >= settings.steps:
+        elif warning := limits_warning(
+            self.recorder.logbook.rows, cost_limits_of(settings), best and best.step
+        ):
+            logger.warning("%s", warning)
+        elif settings.best_metric and best is None and runtime.steps >= settings.steps:
             logger.warning(
                 "best_metric '%s' was never logged, so the best policy is simply the last.",
                 settings.best_metric,
@@ -258,6 +266,7 @@ class Trainer:
             "changes": self.changes,
             "calls": self.calls,
             "longest_episode": self.cut.longest,
+            "unseen_costs": self._unseen_costs.names,
             "unfinished": self._unfinished,
         }
         self.recorder.checkpoint(
@@ -269,6 +278,7 @@ class Trainer:
         saved = checkpoint.description
         self.changes, self.calls = saved["changes"], saved["calls"]
         self._unfinished = saved.get("unfinished")
+        self._unseen_costs.names = saved.get("unseen_costs", [])
         self._before_callback = dict(self.changes), len(self.calls)
         # An older checkpoint has only the rows' means to go by.
         rows = [row for row in self.recorder.folder.metrics() if row["step"] <= checkpoint.step]

@@ -10,6 +10,7 @@ import jax
 from tandem.builder.recipe import Recipe
 from tandem.collection.source import Snapshot
 from tandem.learn.actor import Actor, Weights
+from tandem.settings.common import cost_limits_of
 from tandem.settings.storage import JsonObject
 from tandem.storage.arrays import from_arrays, to_arrays
 from tandem.storage.checkpoints import Checkpoint, Checkpoints
@@ -62,7 +63,7 @@ class Recorder:
         """Write a row, keep `weights` if it scores them highest, and warn of any fault that it shows."""
         self.folder.require_lock()
         row = self.logbook.write({"step": step, "time": self.seconds, **values})
-        score = score_of(row, self._settings.best_metric)
+        score = score_of(row, self._settings.best_metric, cost_limits_of(self._settings))
         if score is not None and (self.best is None or score >= self.best.score):
             self._keep_as_best(Best(weights, step, score))
         self.health.observe(row)

@@ -189,7 +189,7 @@ class Run:
             raise UsageError(f"This run has ended. `run.{method}` is for use inside a callback.")
         return self._trainer
 
-    def _begin(self, trainer: Trainer, eval_factory: EnvFactory) -> None:
+    def _begin(self, trainer: Trainer, eval_factory: EnvFactory | None) -> None:
         self._trainer, self._eval_factory, self.metrics = trainer, eval_factory, trainer.recorder.logbook.rows
 
     def _end(self) -> None:

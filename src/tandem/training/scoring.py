@@ -90,6 +90,11 @@ def own_factory(actor: Actor, folder: RunFolder, description: JsonObject, env: o
         return EnvFactory(found, None, settings)
     if eval_env is not None and not not_stored(eval_env):
         return EnvFactory(eval_env, None, settings)
+    if description.get("logs"):
+        raise UsageError(
+            "This run learnt from logs, and has no environment. Score it on one with --env, or with "
+            "tandem.evaluate(run.policy, env); or judge it by other logs with `tandem estimate`."
+        )
     if (env is None and description["env"] is None) or not_stored(settings.env_kwargs):
         raise UsageError(
             f"This run's environment was made from Python objects ({description['env_label']}), which a run "

@@ -35,7 +35,7 @@ logger = logging.getLogger("tandem")
 class RunParts(NamedTuple):
     runtime: Runtime
     evaluator: Evaluates | None
-    eval_factory: EnvFactory
+    eval_factory: EnvFactory | None
 
 
 def start_run_parts(

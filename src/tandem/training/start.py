@@ -15,6 +15,7 @@ from tandem.builder.recipe import Recipe
 from tandem.envs import user_code
 from tandem.errors import UsageError
 from tandem.settings import storage
+from tandem.settings.common import Settings
 from tandem.settings.storage import JsonObject
 from tandem.storage.files import FORMAT_VERSION, write_json
 from tandem.storage.folder import RunFolder
@@ -74,7 +75,8 @@ def settle_recipe(recipe: Recipe, folder: RunFolder | None, resume: bool) -> Rec
             f"were, or choose another --out. Only these may change: {', '.join(resumable)}."
         )
     merged = storage.from_json(stored) | given
-    if missing := [name for name, value in merged.items() if storage.not_stored(value)]:
+    missing = [name for name, value in merged.items() if storage.not_stored(value)]
+    if missing and not (missing == ["demonstrations"] and _checkpoints_hold_logs(folder)):
         raise UsageError(
             f"This run's {', '.join(map(repr, missing))} held your own Python objects, which a run does not "
             "store. To resume, pass them again: repeat the first call, with resume=True."
@@ -114,9 +116,14 @@ def claim_folder(recipe: Recipe, out: str | PathLike[str] | None, resume: bool, 
     return folder
 
 
-def spaces_to_train_for(earlier: RunFolder | None, found: EnvSpaces) -> EnvSpaces:
-    """The environment's spaces or, to resume the run in `earlier`, as much of them as that run knows."""
-    stored = None if earlier is None else earlier.description().get("spaces")
+def spaces_to_train_for(earlier: RunFolder | None, found: EnvSpaces, settings: Settings) -> EnvSpaces:
+    """The environment's spaces with what is known of logs or, to resume the run in `earlier`, as it knew them."""
+    from tandem.training.log_spaces import online_spaces, require_same_logs
+
+    if earlier is None:
+        return online_spaces(found, settings)
+    require_same_logs(earlier, getattr(settings, "demonstrations", None))
+    stored = earlier.description().get("spaces")
     return found if stored is None else found.as_known_to(stored)
 
 
@@ -149,6 +156,13 @@ def describe_run(folder: RunFolder, recipe: Recipe, actor: Actor, about: JsonObj
         "source": recipe.source,
     }
     write_json(folder.description_file, {"format": FORMAT_VERSION, **about, **facts})
+
+
+def _checkpoints_hold_logs(folder: RunFolder) -> bool:
+    agents = folder.description().get("spaces", {}).get("agents", {})
+    return any(agent.get("logs", {}).get("rows") for agent in agents.values()) and bool(
+        folder.checkpoint_steps()
+    )
 
 
 def _refuse_taken(folder: RunFolder) -> None:

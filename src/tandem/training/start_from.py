@@ -15,6 +15,7 @@ import jax
 import numpy as np
 
 from tandem.algorithms import FAMILIES
+from tandem.algorithms.closeness import CLONE
 from tandem.errors import UsageError, naming
 from tandem.learn.actor import Actor
 from tandem.learn.algorithm import Rescaling
@@ -22,6 +23,7 @@ from tandem.learn.learner import NonTrainable, Parameters
 from tandem.learn.normalizers import RETURN_RANGE, return_scale
 from tandem.settings.common import Settings
 from tandem.settings.storage import JsonObject, to_json
+from tandem.spaces.spec import narrow_range
 from tandem.storage.arrays import under
 from tandem.storage.files import read_arrays
 from tandem.storage.folder import RunFolder
@@ -56,6 +58,7 @@ def starting_point(actor: Actor) -> tuple[Parameters, NonTrainable] | None:
         alike = family == about["family"] and all(
             stored.get(name) == now.get(name) for name in _WHAT_IS_LEARNT
         )
+        alike &= sorted(stored.get("cost_limits") or ()) == sorted(now.get("cost_limits") or ())
         same_units = stored["normalize_returns"] == now["normalize_returns"]
         parameters, copied = actor.learner.initial_parameters(), {}
         carried = [name for name in parameters if name not in actor.algorithm.explores_with]
@@ -65,14 +68,22 @@ def starting_point(actor: Actor) -> tuple[Parameters, NonTrainable] | None:
                 continue
             try:
                 saved = under(arrays, f"parameters.{name}")
+                if (names := parameters[name].keys()) != saved.keys() and narrow_range(actor.interface.spec):
+                    residual = {key: parameters[name][key] for key in names if key.startswith("residual.")}
+                    saved = {f"head.{key}": array for key, array in saved.items()} | residual
                 copied[name] = fill(parameters[name], saved, f"that run's '{name}' does not fit this one's")
             except UsageError:
-                if acts:
+                if acts and name != CLONE:
                     raise
     if fresh := [name for name in carried if name not in copied]:
         logger.warning("These start afresh, as 'start_from' has none that fit: %s.", ", ".join(fresh))
     blank, saved = actor.initial_non_trainable(), under(arrays, "non_trainable")
     non_trainable = blank._replace(moments=_where_fitting(blank.moments, under(saved, "moments")))
+    if alike and blank.limits:
+        limits = _where_fitting(blank.limits, under(saved, "limits"))
+        # The multipliers carry over, but not what was measured under them.
+        limits = blank.limits._replace(integral=limits.integral, weights=limits.weights)
+        non_trainable = non_trainable._replace(limits=limits)
     peaks = _where_fitting(blank.return_peaks, under(saved, "return_peaks"))
     if not now["normalize_returns"]:
         scales = jax.tree.map(return_scale, peaks)

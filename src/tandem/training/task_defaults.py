@@ -12,6 +12,7 @@ from tandem.settings.actor_critic import ActorCritic
 from tandem.settings.common import NoveltySettings, Settings
 from tandem.settings.objectives import QValueObjective
 from tandem.settings.ppo import PPO
+from tandem.training.log_defaults import log_defaults
 
 if TYPE_CHECKING:
     from tandem.spaces.description import EnvSpaces
@@ -47,6 +48,7 @@ def with_task_defaults(
             defaults["entropy_weight"] = _MIXED_ENTROPY_WEIGHT
         if task.unbounded and settings.action_range is None and not settings.adaptive_lr:
             defaults["target_kl"] = _UNBOUNDED_TARGET_KL
+    defaults |= log_defaults(recipe, spaces.logs)
     changes = {
         name: value
         for name, value in defaults.items()

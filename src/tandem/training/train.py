@@ -6,14 +6,17 @@ import contextlib
 import sys
 from collections.abc import Callable
 from os import PathLike
-from typing import TYPE_CHECKING
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Any
 
 from tandem.builder.recipe import AlgorithmLike, Recipe
 from tandem.envs import user_code
 from tandem.errors import UsageError
 from tandem.process.interrupts import Interrupts
 from tandem.process.streams import forgiving_streams
-from tandem.process.watchdog import GRACE_SECONDS, Watchdog
+from tandem.process.watchdog import GRACE_SECONDS, Watch, Watchdog
+from tandem.settings.common import cost_limits_of
+from tandem.settings.storage import JsonObject
 from tandem.storage.folder import MetricsRow, RunFolder
 from tandem.training import start, stored_envs
 from tandem.training.logs.best import describe_scores
@@ -22,7 +25,9 @@ from tandem.training.task_defaults import with_task_defaults
 
 if TYPE_CHECKING:
     from tandem.envs.factory import EnvFactory
+    from tandem.learn.actor import Actor
     from tandem.learn.compilation import SharedPrograms
+    from tandem.spaces.description import EnvSpaces
     from tandem.training.loop import Trainer
 
 Callback = Callable[[Run, MetricsRow], None]
@@ -41,7 +46,8 @@ def train(
 
     Args:
         algorithm: A name such as "sac", a config such as `tandem.MPO()`, or your own build function.
-        env: A name, a function or class that makes an environment, or an instance.
+        env: A name, a function or class that makes an environment, or an instance. With a `Dataset` in its
+            place, the policy learns from those logs alone, and `steps` counts updates.
         out: The run's folder; by default a new one under `runs/`.
         resume: Continue the run in `out`. The same call then starts a run, goes on with it, or returns at
             once if it has finished.
@@ -98,7 +104,7 @@ def follow(
             stack.callback(run._end)
             trainer.train(lambda row: callback(run, dict(row)) if callback else None)
         if shown and not interrupts.received:
-            for line in describe_scores(run.metrics, best_metric):
+            for line in describe_scores(run.metrics, best_metric, cost_limits_of(settled.settings)):
                 print(line, file=sys.stderr)
     return run
 
@@ -116,37 +122,28 @@ def _with_eval_env_found(recipe: Recipe, named_by: RunFolder | None) -> Recipe:
 def _prepare(
     recipe: Recipe,
     given: list[str],
-    env: object,
+    env: Any,
     out: str | PathLike[str] | None,
     earlier: RunFolder | None,
     stack: contextlib.ExitStack,
     interrupts: Interrupts,
     shared: SharedPrograms | None,
-) -> tuple[Trainer, EnvFactory]:
+) -> tuple[Trainer, EnvFactory | None]:
     """Build a run's parts, which `stack` closes. `earlier` is the locked folder of a run to resume.
 
     `given` names the settings that its first call chose.
     """
-    from tandem.envs.factory import EnvFactory
     from tandem.learn.compilation import require_usual_keys
     from tandem.training.logs.names import require_known_best_metric
     from tandem.training.loop import Trainer
+    from tandem.training.offline import start_offline_parts
     from tandem.training.recorder import Recorder
     from tandem.training.setup import start_run_parts
 
     require_usual_keys()
     watchdog = stack.enter_context(Watchdog(recipe.settings.env_timeout))
-    factory = EnvFactory(env, recipe.settings.env_kwargs, recipe.settings)
-    stack.callback(factory.release)
-    recipe = watchdog.watch(_fit_to, GRACE_SECONDS)(recipe, factory)
-    actor = recipe.assemble(start.spaces_to_train_for(earlier, factory.spaces), goal_rules=factory.goal_rules)
-    about: dict[str, object] = {
-        "algorithm": recipe.name,
-        "family": recipe.family,
-        "env": factory.name,
-        "env_label": factory.label,
-        "given": given,
-    }
+    recipe, actor, factory, about = assemble_for(recipe, env, earlier, stack, watchdog.watch)
+    about = {"algorithm": recipe.name, "family": recipe.family, **about, "given": given}
     checkpoint = None
     if earlier:
         recorder = Recorder(earlier, actor, about)
@@ -156,31 +153,62 @@ def _prepare(
                 f"The checkpoints of {earlier.path} have been deleted, so it cannot be resumed. Begin a "
                 f"new run from its policy with --start-from {earlier.path}."
             )
-    runtime, evaluator, eval_factory = start_run_parts(
-        recipe,
-        actor,
-        factory,
-        stack,
-        checkpoint is not None,
-        lambda: interrupts.received is not None,
-        watchdog.watch,
-        shared,
-    )
+    resuming = checkpoint is not None
+    if factory is None:
+        runtime, evaluator, eval_factory = start_offline_parts(actor, env, stack, resuming, watchdog.watch)
+    else:
+        runtime, evaluator, eval_factory = start_run_parts(
+            recipe,
+            actor,
+            factory,
+            stack,
+            resuming,
+            lambda: interrupts.received is not None,
+            watchdog.watch,
+            shared,
+        )
     # A run that has begun with a misspelt name still resumes, and is warned as it ends.
     if not earlier or earlier.settings()["best_metric"] != recipe.settings.best_metric:
-        require_known_best_metric(runtime.cycle, [factory, eval_factory] if evaluator else [factory])
+        require_known_best_metric(runtime.cycle, filter(None, [factory, evaluator and eval_factory]))
 
     # Last of all, so that a refused run leaves no folder behind.
-    folder = earlier or start.claim_folder(recipe, out, False, factory.label)
+    folder = earlier or start.claim_folder(recipe, out, False, about["env_label"])
     if not earlier:
         stack.callback(folder.unlock)
         recorder = Recorder(folder, actor, about)
-    about["dir"] = stored_envs.place_of(folder, [factory.name, recipe.settings.eval_env])
+    about["dir"] = stored_envs.place_of(folder, [about["env"], recipe.settings.eval_env])
     return Trainer(recipe, runtime, evaluator, recorder, checkpoint, interrupts, watchdog), eval_factory
 
 
-def _fit_to(recipe: Recipe, factory: EnvFactory) -> Recipe:
-    """Settle the settings that depend on the environment."""
+def assemble_for(
+    recipe: Recipe, env: Any, earlier: RunFolder | None, stack: contextlib.ExitStack, watch: Watch
+) -> tuple[Recipe, Actor, EnvFactory | None, JsonObject]:
+    """The settled recipe, its actor, what makes the environment unless `env` is logs, and what describes it."""
+    from tandem.data.dataset import Dataset
+    from tandem.envs.factory import EnvFactory
+    from tandem.training.offline import assemble_offline
+
+    if isinstance(env, Dataset) or (env is None and earlier and earlier.description().get("logs")):
+        recipe, actor, about = assemble_offline(recipe, env, earlier)
+        return recipe, actor, None, about
+    if hasattr(env, "columns") or (isinstance(env, str | PathLike) and is_table_name(env)):
+        raise UsageError(
+            "A table is no environment. To learn from it, name its columns: tandem.Dataset(table, "
+            "observations=[...], actions=[...], reward=...), or --observations, --actions and --reward."
+        )
+    factory = EnvFactory(env, recipe.settings.env_kwargs, recipe.settings)
+    stack.callback(factory.release)
+    recipe, spaces = watch(_fit_to, GRACE_SECONDS)(recipe, factory, earlier)
+    actor = recipe.assemble(spaces, goal_rules=factory.goal_rules)
+    return recipe, actor, factory, {"env": factory.name, "env_label": factory.label}
+
+
+def is_table_name(name: str | PathLike[str]) -> bool:
+    return PurePath(name).suffix.lower() in (".csv", ".tsv", ".txt", ".parquet")
+
+
+def _fit_to(recipe: Recipe, factory: EnvFactory, earlier: RunFolder | None) -> tuple[Recipe, EnvSpaces]:
+    """Settle the settings that depend on the environment, and its spaces as the run knows them."""
     settings, count = recipe.settings, factory.fixed_count
     if settings.subprocesses and not factory.in_subprocesses:
         raise UsageError(
@@ -197,5 +225,6 @@ def _fit_to(recipe: Recipe, factory: EnvFactory) -> Recipe:
         raise UsageError(
             "'atari_preprocessing' has no effect without an id such as ALE/Pong-v5: leave it out."
         )
-    recipe = with_task_defaults(recipe, factory.spaces, factory.defaults)
-    return recipe.with_settings(num_envs=count or settings.num_envs)
+    spaces = start.spaces_to_train_for(earlier, factory.spaces, settings)
+    recipe = with_task_defaults(recipe, spaces, factory.defaults)
+    return recipe.with_settings(num_envs=count or settings.num_envs), spaces

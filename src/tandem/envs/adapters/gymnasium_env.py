@@ -108,6 +108,7 @@ class GymSimulator(Simulator):
         settings, rewards = self._interface.settings, self._interface.rewards
         action = typed_for(self._agent.action, action)
         parts, discount = np.zeros(len(rewards.names)), 1.0
+        costs = np.zeros(len(rewards.costs))
         for repeat in range(settings.action_repeat):
             if repeat and not self._allows(action):
                 break
@@ -123,19 +124,19 @@ class GymSimulator(Simulator):
                     info = self._with_mask(info)
             parts += rewards.parts(self._observation, action, reward, observation)
             discount *= step_discount
-            if settings.info_sums:
-                self._sums.add(info)
+            if self._sums.keys:
+                costs += self._sums.add(info)
             self._remember(observation, info)
             ended = ended or self.length == settings.max_episode_steps
             if ended:
                 break
         self._earned += parts
         observed = pack_observation(self._codec, self._observation, self._info, acts=not ended)
-        return pack_step(observed, rewards.learnt(parts), discount, first=False, alive=not ended)
+        return pack_step(observed, rewards.learnt(parts, costs), discount, first=False, alive=not ended)
 
     def episode(self) -> Episode:
         returns = self._interface.rewards.logged(self._earned)
-        return Episode(returns, self.length, self._sums.figures(self._info))
+        return self._sums.episode(returns, self.length, self._info)
 
     def _remember(self, observation: RawValue, info: Info) -> None:
         # A RewardObjective sees this again after the environment may have changed it in place.

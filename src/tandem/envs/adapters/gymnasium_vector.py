@@ -136,6 +136,7 @@ class GymVector:
 
         parts = self._reward_parts(acting, raw_action, rewards, observations, finals)
         self._count_step(acting, parts)
+        reward = self._interface.rewards.learnt(parts, self._sums.add_step(self._infos, acting, was_reset))
         alive = ~ended & (self._lengths != self._interface.settings.max_episode_steps)
         self._ticks += 1
         with naming(f"At step {self._ticks} of the copies"):
@@ -143,7 +144,7 @@ class GymVector:
         if was_reset.any():
             self._hold_back(was_reset, observed)
             observed = self._with_finals(observed, finals)
-        self._latest = pack_step(observed, self._interface.rewards.learnt(parts), ~terminated, ~acting, alive)
+        self._latest = pack_step(observed, reward, ~terminated, ~acting, alive)
         episodes = [(index, self._episode(index)) for index in np.flatnonzero(~alive).tolist()]
 
         resets_itself = ended & (self._mode != AutoresetMode.DISABLED)
@@ -264,12 +265,11 @@ class GymVector:
         self._begin_episodes(~acting)
         self._lengths += acting
         self._earned += parts
-        self._sums.add_step(self._infos, acting, self._was_reset)
 
     def _episode(self, index: int) -> Episode:
         returns = self._interface.rewards.logged(self._earned[index])
-        figures = self._sums.figures_of(index, last_info(self._infos, index, self._was_reset[index]))
-        return Episode(returns, int(self._lengths[index]), figures)
+        info = last_info(self._infos, index, self._was_reset[index])
+        return self._sums.episode_of(index, returns, int(self._lengths[index]), info)
 
     def _refuse_late_masks(self, going_on: np.ndarray) -> None:
         if self._unmasked and self._infos.get(MASK_KEY) is not None:

@@ -200,7 +200,7 @@ class ParallelSimulator(Simulator):
             ended = {agent for flags in (terminations, truncations) for agent in flags if flags[agent]}
             staying = [agent for agent in self.env.agents if agent not in ended]
             self._infos = self._with_masks(infos, staying)
-            if self._sums.names:
+            if self._sums.keys:
                 self._sums.add(_by_key(infos))
             for agent, reward in rewards.items():
                 earned[agent] = earned[agent] + reward if agent in earned else reward
@@ -225,7 +225,7 @@ class ParallelSimulator(Simulator):
 
     def episode(self) -> Episode:
         """An `info` value is the mean over the agents that have it."""
-        return Episode(dict(self._returns), self.length, self._sums.figures(_by_key(self._infos)))
+        return self._sums.episode(dict(self._returns), self.length, _by_key(self._infos))
 
     def _state(self) -> Any:
         """Some environments have none once an agent has left. The last then stands in."""

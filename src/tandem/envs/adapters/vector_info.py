@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from tandem.envs.episode_info import InfoSums, read_info
+from tandem.envs.episode_info import InfoSums, read_summed
 from tandem.spaces.batches import is_listed
 from tandem.spaces.description import MASK_KEY
 from tandem.spaces.spec import Interface
-from tandem.types import Info, RawValue
+from tandem.types import Episode, Info, RawValue
 
 
 class CopyInfo(Mapping[str, RawValue]):
@@ -67,39 +67,43 @@ class VectorSums(InfoSums):
 
     def __init__(self, interface: Interface, count: int) -> None:
         super().__init__(interface)
-        self._totals = {key: np.zeros(count) for key in self.names}
+        self._totals = np.zeros((count, len(self.keys)))
+        self._cost_places = [self.keys.index(key) for key in interface.rewards.costs]
 
     def begin_copies(self, copies: np.ndarray) -> None:
-        for totals in self._totals.values():
-            totals[copies] = 0
+        self._totals[copies] = 0
 
-    def add_step(self, infos: Info, acting: np.ndarray, was_reset: np.ndarray) -> None:
-        if not self.names:
-            return
+    def add_step(self, infos: Info, acting: np.ndarray, was_reset: np.ndarray) -> np.ndarray | None:
+        """Returns the step's costs, [copies, costs]."""
+        if not self.keys:
+            return None
         self.seen.update(map(str, infos))
-        going_on = acting & ~was_reset
-        for key in self.names.keys() & infos.keys():
-            values: RawValue = infos[key]
-            given = going_on & np.asarray(infos.get(f"_{key}", True), bool)
-            if (
-                is_listed(values)
-                or isinstance(values, Mapping)
-                or np.asarray(values).dtype.kind not in "biuf"
-            ):
-                for index in np.flatnonzero(given).tolist():  # Python objects
-                    self._add_one(index, {key: row_of(values, index)})
-            else:
-                means = np.reshape(values, (len(given), -1)).mean(1) if np.ndim(values) else values
-                self._totals[key] += np.where(given, means, 0)
-        for index in np.flatnonzero(was_reset).tolist():
-            self._add_one(index, last_info(infos, index, was_reset=True))
+        added = np.zeros_like(self._totals)
+        for place, key in enumerate(self.keys):
+            if key in infos:
+                added[:, place] = self._read_batch(infos, key, acting & ~was_reset)
+            for index in np.flatnonzero(was_reset).tolist():
+                added[index, place] = self._read_one(last_info(infos, index, was_reset=True), key)
+        self._totals += added
+        return added[:, self._cost_places]
 
-    def figures_of(self, index: int, last: Info) -> dict[str, float]:
-        self.sums = {key: float(totals[index]) for key, totals in self._totals.items()}
-        return self.figures(last)
+    def episode_of(self, index: int, returns: dict[str, float], length: int, last: Info) -> Episode:
+        self.sums = dict(zip(self.keys, self._totals[index].tolist(), strict=True))
+        return self.episode(returns, length, last)
 
-    def _add_one(self, index: int, info: Info) -> None:
-        present = [key for key in self.names if key in info]
-        self.seen.update(present)
-        for key, value in read_info(info, present, "info_sums").items():
-            self._totals[key][index] += value
+    def _read_batch(self, infos: Info, key: str, going_on: np.ndarray) -> np.ndarray:
+        values: RawValue = infos[key]
+        given = going_on & np.asarray(infos.get(f"_{key}", True), bool)
+        if is_listed(values) or isinstance(values, Mapping) or np.asarray(values).dtype.kind not in "biuf":
+            means = np.zeros(len(given))
+            for index in np.flatnonzero(given).tolist():  # Python objects
+                means[index] = self._read_one({key: row_of(values, index)}, key)
+        else:
+            means = np.reshape(values, (len(given), -1)).mean(1) if np.ndim(values) else values
+        return np.where(given, means, 0)
+
+    def _read_one(self, info: Info, key: str) -> float:
+        if key not in info:
+            return 0.0
+        self.seen.add(key)
+        return read_summed(info, [key], self._settings)[key]

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from tandem.settings.actor_critic import ActorCritic
-from tandem.settings.common import Settings
+from tandem.settings.common import Settings, cost_limits_of
 from tandem.settings.ppo import PPO
 from tandem.settings.q_learning import QLearning
 from tandem.storage.folder import MetricsRow
@@ -223,6 +223,8 @@ class Health:
         return _all_equal([before, *later]) or bool(np.mean(later) <= before + 2 * np.std(later))
 
     def _fallen_evaluation(self) -> str | None:
+        if cost_limits_of(self._settings):
+            return None  # the return may fall as a cost comes down to its limit
         names = self._return_names("eval")
         for name in names:
             series = self._series[f"eval/{name}"]

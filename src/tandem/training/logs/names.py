@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from tandem.envs.compiled import CompiledEnv
+from tandem.envs.episode_info import summed_keys
 from tandem.envs.factory import EnvFactory
 from tandem.errors import UsageError, nearest
 from tandem.learn.actor import Actor
@@ -24,7 +25,7 @@ _COUNTERS = (
 
 def info_names(settings: Settings) -> list[str]:
     """What the settings add to each episode's figures."""
-    return [*settings.info_keys, *(f"{key}_sum" for key in settings.info_sums)]
+    return [*settings.info_keys, *summed_keys(settings, ())]
 
 
 def require_known_best_metric(cycle: Cycle, factories: Iterable[EnvFactory]) -> None:

@@ -1,0 +1,1 @@
+"""Logs, from tables or recorded episodes to checked arrays."""
