@@ -31,7 +31,9 @@ class Reactor(gymnasium.Env):
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, float]]:
         valve = float(action[0])
         self.jacket += 0.3 * (40 + 1.3 * valve - self.jacket)
-        self.temperature += 0.1 * (self.jacket - self.temperature) - 0.05 * self.flow * (self.temperature - 20)
+        self.temperature += 0.1 * (self.jacket - self.temperature) - 0.05 * self.flow * (
+            self.temperature - 20
+        )
         self.flow += 0.05 * (1 - self.flow) + 0.02 * self.np_random.normal()
         self.time += 1
         profit = 10 * self.flow * np.exp(-(((self.temperature - 84) / 20) ** 2)) - 0.03 * valve
@@ -66,12 +68,19 @@ def weak_swing_up(observation: np.ndarray) -> list[float]:
     return swing_up(observation, pumping=0.6, stiffness=4.0)
 
 
-def record(env: gymnasium.Env, controller: Controller, noise: float, episodes: int, seed: int) -> list[dict[str, Any]]:
+def record(
+    env: gymnasium.Env, controller: Controller, noise: float, episodes: int, seed: int
+) -> list[dict[str, Any]]:
     """`noise` is a standard deviation, as a share of half the actions' range; or the chance of a random choice."""
     random, space, logs = np.random.default_rng(seed), env.action_space, []
     for _ in range(episodes):
         observation, info = env.reset(seed=int(random.integers(2**31)))
-        episode: dict[str, Any] = {"observations": [observation], "actions": [], "rewards": [], "infos": [info]}
+        episode: dict[str, Any] = {
+            "observations": [observation],
+            "actions": [],
+            "rewards": [],
+            "infos": [info],
+        }
         terminated = truncated = False
         while not (terminated or truncated):
             action = controller(observation)

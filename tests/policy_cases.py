@@ -6,6 +6,7 @@ from gymnasium import spaces
 
 from tandem.builder.recipe import Recipe
 from tandem.policy import Policy
+from tandem.settings.names import settings_named
 from tandem.spaces.description import AgentSpaces, EnvSpaces
 
 VECTOR = spaces.Box(-5, 5, (3,))
@@ -27,6 +28,20 @@ def team_spaces(discrete):
     scout = AgentSpaces(MASKED, spaces.Discrete(5)) if discrete else AgentSpaces(VECTOR, TORQUES)
     base = AgentSpaces(spaces.Box(-1, 1, (2,)), spaces.Discrete(3) if discrete else spaces.Box(0, 1, (1,)))
     return EnvSpaces({"scout_0": scout, "scout_1": scout, "base": base}, several_agents=True)
+
+
+def fitting_spaces(name):
+    rewards = 2 if name == "mo-mpo" else 1
+    one = [
+        EnvSpaces.single(VECTOR, TORQUES, False, rewards),
+        EnvSpaces.single(MASKED, spaces.Discrete(5, start=2), False, rewards),
+    ]
+    fits = [
+        env
+        for env in (*one, team_spaces(False), team_spaces(True))
+        if not settings_named(name).misfit(env.task)
+    ]
+    return fits[-2:]
 
 
 def random_policy(algorithm, env_spaces, **settings):

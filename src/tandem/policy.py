@@ -193,18 +193,20 @@ class Policy:
         log_probs = self._padded(self._programs.log_prob, inputs, self._packer.to_teams(scaled))
         return self._packer.to_caller(log_probs, observations)
 
-    def export(self, path: str | PathLike[str]) -> list[Path]:
-        """Write the deterministic policy as ONNX, once onnxruntime agrees with it.
+    def export(self, path: str | PathLike[str], *, batch_size: int | None = None) -> list[Path]:
+        """Write the deterministic policy as ONNX or as C, once the file is seen to act as the policy does.
 
         Args:
-            path: Ends in .onnx. Several teams give a file each: `policy.onnx` becomes `policy.<team>.onnx`.
+            path: Ends in .onnx, or in .c for a C99 file and its header. Several teams give a file each:
+                `policy.onnx` becomes `policy.<team>.onnx`.
+            batch_size: Fixes that of an ONNX file, which otherwise takes any.
 
         Returns:
             The files that were written.
         """
-        from tandem.export.onnx_files import export
+        from tandem.export.files import export
 
-        return export(self._programs.deployed, self._weights, Path(path).expanduser())
+        return export(self._programs.deployed, self._weights, Path(path).expanduser(), batch_size)
 
     def _key(self, deterministic: bool) -> Key | None:
         return None if deterministic else np.array([self._stream, next(self._draws) % 2**32], np.uint32)

@@ -8,13 +8,22 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from own_algorithms import bandit
-from policy_cases import MASKED, MIXED, TORQUES, VECTOR, OnnxPolicy, random_policy, sample, team_spaces
+from policy_cases import (
+    MIXED,
+    TORQUES,
+    VECTOR,
+    OnnxPolicy,
+    fitting_spaces,
+    random_policy,
+    sample,
+    team_spaces,
+)
 from tiny_envs import QUICK, Match
 
 import tandem
 from tandem import UsageError, ops
 from tandem.cli import main
-from tandem.settings.names import ALGORITHMS, settings_named
+from tandem.settings.names import ALGORITHMS
 from tandem.spaces.description import EnvSpaces
 
 single = EnvSpaces.single
@@ -86,20 +95,6 @@ def test_the_file_acts_as_the_policy_does(case):
     assert largest_difference(random_policy(algorithm, env, **settings), env, steps) <= 1e-5
 
 
-def fitting_spaces(name):
-    rewards = 2 if name == "mo-mpo" else 1
-    one = [
-        single(VECTOR, TORQUES, False, rewards),
-        single(MASKED, spaces.Discrete(5, start=2), False, rewards),
-    ]
-    fits = [
-        env
-        for env in (*one, team_spaces(False), team_spaces(True))
-        if not settings_named(name).misfit(env.task)
-    ]
-    return fits[-2:]
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("recurrent", [False, True])
 @pytest.mark.parametrize("name", ALGORITHMS)
@@ -108,6 +103,21 @@ def test_every_algorithm_exports(name, recurrent):
     env = fitting_spaces(name)[-recurrent]
     policy = random_policy(name, env, recurrent=recurrent)
     assert largest_difference(policy, env, 50 if recurrent else 4) <= 1e-5
+
+
+def test_the_batch_size_can_be_fixed():
+    policy = random_policy("dqn", single(VECTOR, spaces.Discrete(4)), recurrent=True)
+    file = OnnxPolicy(*policy.export("policy.onnx", batch_size=2))
+    assert {port.shape[0] for port in [*file.session.get_inputs(), *file.session.get_outputs()]} == {2}
+    observations = [sample(VECTOR, seed) for seed in range(2)]
+    expected = policy.act_batch(observations, policy.initial_state(2))
+    jax.tree.map(
+        lambda *pair: np.testing.assert_allclose(*pair, atol=1e-5),
+        file.act(observations, file.initial_state(2)),
+        expected,
+    )
+    with pytest.raises(UsageError, match="'batch_size' must be a whole number from 1"):
+        policy.export("policy.onnx", batch_size=0)
 
 
 def test_sequences_are_padded_inputs():

@@ -14,7 +14,8 @@ COMMANDS = {
     "train": "train a policy",
     "resume": "continue a run from its folder",
     "eval": "score a run's policy on fresh episodes",
-    "export": "write a run's policy as an ONNX file",
+    "estimate": "judge a run's policy by logs that it has not seen",
+    "export": "write a run's policy as ONNX or C",
     "sweep": "train several seeds and settings",
     "plot": "draw learning curves, a Pareto front or a report",
     "check": "try an environment, and say which algorithms fit it",
@@ -49,7 +50,7 @@ def _dispatch(arguments: list[str]) -> None:
         "tandem",
         usage="tandem COMMAND ...",
         description="Deep reinforcement learning on JAX. Try: tandem train mpo Pendulum-v1 --steps 15000",
-        epilog="commands:\n" + "\n".join(f"  {name:8}{summary}" for name, summary in COMMANDS.items()),
+        epilog="commands:\n" + "\n".join(f"  {name:10}{summary}" for name, summary in COMMANDS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=importlib.metadata.version("tandem-rl"))

@@ -6,52 +6,39 @@ import contextlib
 import json
 import logging
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import onnx
-from jax.interpreters.partial_eval import dce_jaxpr
 
 from tandem.errors import UsageError, import_extra
-from tandem.inference.deployed import Deployed, DeployedTeam, Inputs
+from tandem.export.tracing import Traceable, decide, named_inputs, raw_action, trace
+from tandem.inference.deployed import Deployed
 from tandem.learn.actor import Weights
-from tandem.spaces.action_layout import ContinuousLeaf, DiscreteLeaf
 from tandem.spaces.actions import Actions
-from tandem.spaces.description import MASK_KEY
-from tandem.spaces.observations import rounded
-from tandem.types import Array, Tree
+from tandem.types import Array
 
 # The newest that onnxruntime 1.20 reads.
 _OPSET, _IR_VERSION = 21, 10
 
-_Traceable = Callable[..., tuple[Array, ...]]
 
-
-def named_inputs(inputs: Inputs) -> dict[str, Array]:
-    """A team's inputs under their names in the file."""
-    others = {MASK_KEY: inputs.mask, "reward": inputs.reward, "state": inputs.state}
-    return rounded(inputs.observation) | {name: value for name, value in others.items() if value is not None}
-
-
-def convert(deployed: Deployed, weights: Weights, name: str) -> onnx.ModelProto:
+def convert(deployed: Deployed, weights: Weights, name: str, batch_size: int | None) -> onnx.ModelProto:
+    """For the team `name`. Without a `batch_size`, the file takes any."""
     team, weights = deployed.teams[name], jax.device_get(weights)
     examples = named_inputs(team.blank(1))
 
     def policy(*arrays: Array) -> tuple[Array, ...]:
-        given = dict(zip(examples, arrays, strict=True))
-        # The other teams are zeros, which the check holds this team to ignore.
-        inputs = {other: _blank(deployed.teams[other], arrays[0].shape[0]) for other in deployed.teams}
-        observation = {key: given.get(key, zeros) for key, zeros in inputs[name].observation.items()}
-        inputs[name] = Inputs(
-            observation, given.get(MASK_KEY), given.get("reward"), inputs[name].present, given.get("state")
+        action, state = decide(deployed, weights, name, dict(zip(examples, arrays, strict=True)))
+        raw = (
+            _looked_up(team.codec.actions, action)
+            if team.codec.actions.discrete
+            else raw_action(team, action)
         )
-        actions, states = deployed.decide(weights, inputs)
-        raw, state = _to_env(team.codec.actions, actions[name]), states[name]
         return tuple(raw) if state is None else (*raw, state)
 
-    (batch,) = jax.export.symbolic_shape("batch")
+    batch = batch_size or jax.export.symbolic_shape("batch")[0]
     shapes = [jax.ShapeDtypeStruct((batch, *array.shape[1:]), array.dtype) for array in examples.values()]
     outputs = [leaf.name for leaf in team.codec.actions.layout.leaves]
     if team.state_size:
@@ -64,17 +51,17 @@ def convert(deployed: Deployed, weights: Weights, name: str) -> onnx.ModelProto:
     return model
 
 
-def _to_onnx(function: _Traceable, shapes: list[jax.ShapeDtypeStruct], **names: list[str]) -> onnx.ModelProto:
+def _to_onnx(function: Traceable, shapes: list[jax.ShapeDtypeStruct], **names: list[str]) -> onnx.ModelProto:
     """Each way of tracing converts something that the other cannot.
 
     The converter traces with stand-ins for the layers of JAX and Flax, which lack some of their options
     (dropout's key). JAX's own trace has primitives that it cannot size for a free batch (padding).
     """
 
-    def traced_by_jax() -> _Traceable:
+    def traced_by_jax() -> Traceable:
         return _pruned(function, *shapes)
 
-    def traced_by_converter() -> _Traceable:
+    def traced_by_converter() -> Traceable:
         return lambda *arrays: _pruned(function, *arrays)(*arrays)
 
     for route in (traced_by_jax, traced_by_converter):
@@ -113,37 +100,15 @@ def _leaving_no_trace() -> Iterator[None]:
         serializer.setLevel(level)
 
 
-def _blank(team: DeployedTeam, rows: int) -> Inputs:
-    return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (rows, *leaf.shape[1:])), team.blank(1))
+def _looked_up(actions: Actions, index: Array) -> list[Array]:
+    """`raw_action` from tables, since the converter has no integer remainder for a batch of free size."""
+    tables = actions.to_env(np.arange(actions.size))
+    return [jnp.take(leaf.of(tables).astype(np.int32), index, axis=0) for leaf in actions.layout.leaves]
 
 
-def _to_env(actions: Actions, action: Tree) -> list[Array]:
-    """An array for each leaf of the action space."""
-    if actions.discrete:
-        # Tables, since the converter has no integer remainder for a batch of free size.
-        tables = actions.to_env(np.arange(actions.size))
-        return [jnp.take(leaf.of(tables).astype(np.int32), action, axis=0) for leaf in actions.layout.leaves]
-    raw = actions.to_env(action, jnp)
-    return [_inside(part, part.leaf.of(raw)) for part in actions.layout.parts]
-
-
-def _inside(part: ContinuousLeaf | DiscreteLeaf, raw: Array) -> Array:
-    """The nearest float32 to a float64 bound may lie outside it."""
-    if isinstance(part, DiscreteLeaf) or part.space.dtype != np.float64:
-        return raw
-    low, high = part.low, part.high
-    inner_low, inner_high = low.astype(np.float32), high.astype(np.float32)
-    inner_low = np.where(inner_low < low, np.nextafter(inner_low, np.float32(np.inf)), inner_low)
-    inner_high = np.where(inner_high > high, np.nextafter(inner_high, np.float32(-np.inf)), inner_high)
-    return jnp.minimum(jnp.maximum(raw, inner_low), inner_high)
-
-
-def _pruned(function: _Traceable, *shapes: Array | jax.ShapeDtypeStruct) -> _Traceable:
-    """The function without what its results do not depend on, which would have to be converted too."""
-    with jax.disable_jit():  # jax2onnx 0.17 cannot read a nested call from JAX 0.12
-        traced = jax.make_jaxpr(lambda *arrays: function(*arrays))(*shapes)  # a new function: no cached trace
-    needed, _ = dce_jaxpr(traced.jaxpr, [True] * len(traced.out_avals), instantiate=True)
-    return lambda *arrays: tuple(jax.core.eval_jaxpr(needed, traced.consts, *arrays))
+def _pruned(function: Traceable, *shapes: Array | jax.ShapeDtypeStruct) -> Traceable:
+    traced = trace(function, *shapes)
+    return lambda *arrays: tuple(jax.core.eval_jaxpr(traced.jaxpr, traced.consts, *arrays))
 
 
 def _widen_integers(graph: onnx.GraphProto) -> None:

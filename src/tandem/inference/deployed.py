@@ -1,6 +1,6 @@
 """A policy away from its training loop: all that it remembers is one float32 vector, first all zeros.
 
-`Policy` and the ONNX file are both `Deployed.decide`, so a state from one works in the other.
+`Policy` and the exported files are all `Deployed.decide`, so a state from one works in the others.
 """
 
 from __future__ import annotations

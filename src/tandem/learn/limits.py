@@ -64,7 +64,9 @@ def follow_costs(
     assert state is not None
     response = _RESPONSE_ON_POLICY if isinstance(settings, OnPolicy) else _RESPONSE_OFF_POLICY
     pace = jnp.minimum((learner.updates - state.measured_at) / response, 1).astype(jnp.float32)
-    progress = jnp.minimum(non_trainable.steps / (settings.schedule_steps or settings.steps), 1).astype(jnp.float32)
+    progress = jnp.minimum(non_trainable.steps / (settings.schedule_steps or settings.steps), 1).astype(
+        jnp.float32
+    )
     moved = limits.after_measuring(state, cost, bounds, pace, progress)._replace(measured_at=learner.updates)
     state = select(known, moved, state)
     # Without `normalize_returns`, the critics' units are the environment's.

@@ -39,7 +39,9 @@ class Multipliers(NamedTuple):
         return cls(zeros + np.float32(np.log1p(_FIRST / _SMALL)), zeros, zeros, zeros, never, never)
 
 
-def after_measuring(state: Multipliers, cost: Array, limits: Array, pace: Array, progress: Array) -> Multipliers:
+def after_measuring(
+    state: Multipliers, cost: Array, limits: Array, pace: Array, progress: Array
+) -> Multipliers:
     """Take in an episode's mean `cost` [K].
 
     `pace`, from 0 to 1, is how far the policy has had time to follow since the last measurement. `progress`

@@ -1,4 +1,4 @@
-"""Holds ONNX files to the policy that they came from, on made-up observations."""
+"""Holds exported files to the policy that they came from, on made-up observations."""
 
 from __future__ import annotations
 
@@ -10,31 +10,35 @@ from typing import Any
 
 import jax
 import numpy as np
-import onnxruntime
 from gymnasium import Space, spaces
 
-from tandem.errors import UsageError
-from tandem.export.onnx_graph import named_inputs
+from tandem.export.tracing import named_inputs
 from tandem.inference.deployed import Deployed, DeployedTeam, Inputs
 from tandem.learn.actor import Weights
 from tandem.learn.compilation import Compiled
 from tandem.spaces.action_layout import ContinuousLeaf, DiscreteLeaf
 from tandem.spaces.choices import end_to_end, in_blocks
 from tandem.spaces.observations import Moments, rounded
-from tandem.types import Array, T
+from tandem.types import Array
 
 _STEPS, _ROWS = 30, 7
 _TOLERANCE = 1e-4  # of an action's range; rounding gives about a hundredth of this
 _TIES = 0.005  # the share of discrete choices that rounding may tip
 
+# Runs one team's file on its `named_inputs`. It gives each leaf of the action and then any next state.
+Runner = Callable[[Mapping[str, Array]], list[np.ndarray]]
 
-def check(files: Mapping[str, bytes], deployed: Deployed, weights: Weights) -> None:
+
+class Disagreement(Exception):
+    """Says how a file failed its check."""
+
+
+def check(runners: Mapping[str, Runner], deployed: Deployed, weights: Weights) -> None:
     """Both get the same inputs at each step, in a batch and alone. The first row starts again half way."""
     random = np.random.default_rng(0)
     decide = Compiled(deployed.decide, deployed.actor.settings)
     moments = jax.device_get(weights.non_trainable.moments)
     moments = moments["teams"] if deployed.several_agents else dict.fromkeys(deployed.teams, moments)
-    sessions = {name: _guarded(_open, content) for name, content in files.items()}
     states = {name: team.blank(_ROWS).state for name, team in deployed.teams.items()}
     agreed: dict[tuple[str, ContinuousLeaf | DiscreteLeaf], list[Array]] = collections.defaultdict(list)
     for step in range(_STEPS):
@@ -44,11 +48,11 @@ def check(files: Mapping[str, bytes], deployed: Deployed, weights: Weights) -> N
         }
         with jax.default_matmul_precision("highest"):  # a GPU's own default keeps about three digits
             actions, states = jax.tree.map(np.array, decide(weights, inputs))
-        for name, session in sessions.items():
+        for name, run in runners.items():
             team = deployed.teams[name]
             for rows in (slice(None), slice(1)):
-                feed = {key: _widened(value[rows]) for key, value in named_inputs(inputs[name]).items()}
-                outputs, parts = _guarded(session.run, None, feed), team.codec.actions.layout.parts
+                feed = {key: value[rows] for key, value in named_inputs(inputs[name]).items()}
+                outputs, parts = run(feed), team.codec.actions.layout.parts
                 expected = team.codec.to_env(jax.tree.map(operator.itemgetter(rows), actions[name]))
                 for part, found in zip(parts, outputs, strict=False):
                     agreed[name, part].append(_agrees(part, found, part.leaf.of(expected)))
@@ -61,36 +65,12 @@ def check(files: Mapping[str, bytes], deployed: Deployed, weights: Weights) -> N
         wrong = 1 - np.concatenate(flags).mean()
         if wrong > (_TIES if isinstance(part, DiscreteLeaf) else 0):
             where = f" of the team '{name}'" if deployed.several_agents else ""
-            raise _refusal(f"{wrong:.1%} of the actions{where} differ from the policy's")
-
-
-def _open(content: bytes) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
-    return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
-
-
-def _guarded(function: Callable[..., T], *args: object) -> T:
-    try:
-        return function(*args)
-    except Exception as error:  # onnxruntime's errors have no common base
-        raise _refusal(f"onnxruntime could not run it ({error!s:.300})") from error
-
-
-def _refusal(reason: str) -> UsageError:
-    return UsageError(
-        f"The ONNX file failed its check, so none was written: {reason}. If your own code is part of the "
-        "policy, use plainer operations there; a team's policy may read only that team's inputs."
-    )
-
-
-def _widened(value: Array) -> Array:
-    return value.astype(np.int64) if value.dtype == np.int32 else value
+            raise Disagreement(f"{wrong:.1%} of the actions{where} differ from the policy's")
 
 
 def _agrees(part: ContinuousLeaf | DiscreteLeaf, found: np.ndarray, expected: Array) -> Array:
     if found.shape != expected.shape:
-        raise _refusal(f"its action has shape {found.shape}, where the policy's has {expected.shape}")
+        raise Disagreement(f"its action has shape {found.shape}, where the policy's has {expected.shape}")
     if isinstance(part, DiscreteLeaf):
         return (found == expected).ravel()
     extent = 2 * part.radius.reshape(part.space.shape)
@@ -101,7 +81,7 @@ def _agrees(part: ContinuousLeaf | DiscreteLeaf, found: np.ndarray, expected: Ar
 
 def _require_same_state(found: np.ndarray, expected: np.ndarray) -> None:
     if found.shape != expected.shape or not np.allclose(found, expected, _TOLERANCE, _TOLERANCE):
-        raise _refusal("its next state differs from the policy's")
+        raise Disagreement("its next state differs from the policy's")
 
 
 def _made_up(
