@@ -6,8 +6,8 @@ from typing import Any
 _MODULES = {
     "tandem.agent.agent": ["Agent"],
     "tandem.data.dataset": ["Dataset"],
-    "tandem.estimation.estimate": ["estimate"],
-    "tandem.training.scoring": ["evaluate"],
+    "tandem.evidence.estimate": ["estimate"],
+    "tandem.evidence.evaluate": ["evaluate"],
     "tandem.diagnostics.check": ["check"],
     "tandem.policy": ["Policy", "load"],
     "tandem.builder.recipe": ["with_settings"],

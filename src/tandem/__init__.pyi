@@ -8,7 +8,8 @@ from tandem.diagnostics.check import check as check
 from tandem.envs.jax_env import JaxEnv as JaxEnv
 from tandem.errors import RunError as RunError
 from tandem.errors import UsageError as UsageError
-from tandem.estimation.estimate import estimate as estimate
+from tandem.evidence.estimate import estimate as estimate
+from tandem.evidence.evaluate import evaluate as evaluate
 from tandem.learn.algorithm import Algorithm as Algorithm
 from tandem.learn.algorithm import Context as Context
 from tandem.learn.algorithm import Exploration as Exploration
@@ -35,7 +36,6 @@ from tandem.settings.schema import setting as setting
 from tandem.spaces.spec import Spec as Spec
 from tandem.sweeps.sweep import sweep as sweep
 from tandem.training.run import Run as Run
-from tandem.training.scoring import evaluate as evaluate
 from tandem.training.train import train as train
 from tandem.types import Batch as Batch
 from tandem.types import TimeStep as TimeStep

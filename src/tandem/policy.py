@@ -250,6 +250,13 @@ def open_policy(
     return actor, weights_from(actor, arrays), description
 
 
+def parts_of(given: object) -> tuple[Actor, Weights] | None:
+    """Of a `Policy`, a run or a run's folder. None for anything else."""
+    if isinstance(given, str | PathLike):
+        given = given.policy if hasattr(given, "policy") else load(given)
+    return (given._programs.deployed.actor, given._weights) if isinstance(given, Policy) else None
+
+
 def load(
     dir: str | PathLike[str], checkpoint: str | int = "final", algorithm: AlgorithmLike | None = None
 ) -> Policy:

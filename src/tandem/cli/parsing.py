@@ -10,6 +10,7 @@ from collections.abc import Container, Sequence
 from typing import Any, NoReturn
 
 from tandem.builder.recipe import Recipe
+from tandem.cli.tables import add_columns, env_or_logs
 from tandem.errors import UsageError
 from tandem.settings.common import Settings
 from tandem.settings.files import read_settings, read_value, setting_name
@@ -52,7 +53,12 @@ class TrainingParser(Parser):
         self.add_argument(
             "algorithm", metavar="ALGO", nargs="?", help=f"{', '.join(ALGORITHMS)}, or file.py:build"
         )
-        self.add_argument("env", metavar="ENV", nargs="?", help="an environment's name, or file.py:make_env")
+        self.add_argument(
+            "env",
+            metavar="ENV",
+            nargs="?",
+            help="an environment's name, file.py:make_env, or logs: a CSV or Parquet file, or minari/ID",
+        )
         self.add_argument("--out", metavar="DIR", help="where to write (default: a new folder under runs/)")
         self.add_argument("--resume", action="store_true", help="continue what is in DIR, if anything is")
         self.add_argument(
@@ -62,6 +68,7 @@ class TrainingParser(Parser):
             metavar="FILE",
             help="settings in TOML, YAML or JSON; flags beat them",
         )
+        add_columns(self)
         self.add_argument("-h", "--help", action="store_true", help="after ALGO, list its settings too")
 
     def parse(self, arguments: Sequence[str]) -> tuple[argparse.Namespace, dict[str, Any]]:
@@ -81,6 +88,7 @@ class TrainingParser(Parser):
         if options.help:
             print(self.format_help() + "\n" + _describe(Recipe.of(options.algorithm, settings)))
             self.exit()
+        options.env = env_or_logs(options.env, options)
         return options, settings
 
 

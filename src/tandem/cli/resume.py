@@ -37,13 +37,15 @@ def main(arguments: Sequence[str]) -> None:
     words = {name: getattr(options, name) for name in changeable if getattr(options, name) is not None}
     changes = {name: flag_value(type(recipe.settings), name, given) for name, given in words.items()}
     env = options.env or about["env"]
-    if env is None:
+    if about.get("logs") and options.env:
+        parser.error("this run learns from the logs in its checkpoints, so leave --env out")
+    if env is None and not about.get("logs"):
         raise UsageError(
             f"This run's environment was a Python object ({about['env_label']}), which a run does not store. "
             "Name it with --env file.py:make_env, or repeat the first call with resume=True."
         )
     if not folder.finished(changes.get("steps")):
-        env = options.env or locate(env, folder, about, "--env")
+        env = options.env or (env and locate(env, folder, about, "--env"))
         if "eval_env" not in changes and isinstance(recipe.settings.eval_env, str):
             changes["eval_env"] = locate(recipe.settings.eval_env, folder, about, "--eval-env")
     announce(follow(recipe.with_settings(**changes), env, folder.path, resume=True, always_show_scores=True))

@@ -17,7 +17,10 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def announce(run: Run) -> None:
-    print(
-        f"Trained for {run.steps:,} steps. Score it with: tandem eval {shlex.quote(str(run.dir))}",
-        file=sys.stderr,
-    )
+    folder = shlex.quote(str(run.dir))
+    advice = f"Trained for {run.steps:,} steps. Score it with: tandem eval {folder}"
+    if run.description.get("logs") and run.settings["eval_env"] is None:
+        advice = (
+            f"Trained for {run.steps:,} updates. Judge it by other logs with: tandem estimate {folder} LOGS"
+        )
+    print(advice, file=sys.stderr)

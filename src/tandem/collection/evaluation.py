@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -11,11 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from tandem.collection.action_change import ActionChange
-from tandem.collection.collector import act_and_step, where_it_acts
+from tandem.collection.collector import Act, act_and_step, where_it_acts
 from tandem.collection.compiled_evaluation import BLAME, CompiledPlayer
+from tandem.collection.controller import Controller
 from tandem.envs.adapters.gymnasium_vector import GymVector
 from tandem.envs.factory import EnvFactory
-from tandem.envs.protocol import BatchedEnv
+from tandem.envs.protocol import BatchedEnv, BatchStep
 from tandem.errors import UsageError
 from tandem.learn.actor import Actor, ActorState, Weights
 from tandem.learn.compilation import Compiled, SharedPrograms
@@ -27,6 +27,8 @@ from tandem.spaces.spec import Interface
 from tandem.types import Episode, RawStep, Tree, repeated
 
 _MOST_COMPILED_COPIES = 256
+
+Camera = Callable[[BatchedEnv, BatchStep], None]
 
 
 class EvaluationLimits(NamedTuple):
@@ -50,47 +52,51 @@ def count_cut(episodes: Sequence[Episode], cut: int | None) -> int:
 class Evaluator:
     """Episode i has the same seed however many copies play, and every one is played to its end.
 
-    Taking the first to finish instead would favour short episodes.
+    Taking the first to finish instead would favour short episodes. `interface` may be the player's own with
+    other settings for its episodes.
     """
 
     def __init__(
         self,
-        actor: Actor,
+        player: Actor | Controller,
         factory: EnvFactory,
         watch: Watch = unwatched,
         shared: SharedPrograms | None = None,
+        interface: Interface | None = None,
     ) -> None:
         self._shared = SharedPrograms() if shared is None else shared
-        self._actor, self._factory, self._watch = actor, factory, watch
-        self._exploit = Compiled(actor.exploit, actor.settings)
+        self._player, self._factory, self._watch = player, factory, watch
+        self._interface = interface or player.interface
         self._players: dict[Interface, CompiledPlayer] = {}
-        watch(require_same_spaces, GRACE_SECONDS)(actor, factory)
+        if isinstance(player, Actor):
+            self._exploit = Compiled(player.exploit, player.settings)
+            watch(require_same_spaces, GRACE_SECONDS)(player, factory)
 
     def play(
         self,
-        weights: Weights,
+        weights: Weights | None,
         episodes: int,
         seed: int,
         stream: Stream,
         limits: EvaluationLimits | None = None,
         first: int = 0,
-        camera: Callable[[BatchedEnv], None] | None = None,
+        camera: Camera | None = None,
     ) -> list[Episode]:
         """Play the episodes numbered from `first`. With `camera`, on one copy, calling it after each step."""
-        limits = limits or EvaluationLimits()
-        most = _MOST_COMPILED_COPIES if self._factory.compiled else self._actor.settings.num_envs
-        rounds = episodes if camera else math.ceil(episodes / most)
+        limits, interface = limits or EvaluationLimits(), self._interface
+        most = _MOST_COMPILED_COPIES if self._factory.compiled else interface.settings.num_envs
+        # A user's function may keep its state anywhere, so it too plays one episode at a time.
+        rounds = episodes if camera or not weights else math.ceil(episodes / most)
         count = self._factory.fixed_count or math.ceil(episodes / rounds)
-        interface = self._actor.interface
         if limits.cut:
             # `_play` cuts the episodes of a batched environment.
             interface = _with_time_limit(interface, None if self._factory.is_batched else limits.cut)
 
-        if self._factory.compiled:
+        if self._factory.compiled and weights and not camera:
             seeds = [seed_for(seed, stream, number) for number in range(first, first + episodes)]
             return self._play_compiled(interface, weights, count, seeds, limits)
 
-        weights = where_it_acts(weights, self._factory)
+        weights = weights and where_it_acts(weights, self._factory)
         finished: dict[int, Episode] = {}
         while numbers := [number for number in range(first, first + episodes) if number not in finished]:
             shares = [numbers[column::count] for column in range(count)]
@@ -105,11 +111,13 @@ class Evaluator:
     def _play_compiled(
         self, interface: Interface, weights: Weights, count: int, seeds: list[int], limits: EvaluationLimits
     ) -> list[Episode]:
+        actor = self._player
+        assert isinstance(actor, Actor)
         if interface not in self._players:
             self._players[interface] = self._shared.get(
-                self._actor.identity,
+                actor.identity,
                 ("player", interface.settings.max_episode_steps),
-                lambda: CompiledPlayer(self._actor, self._factory.program(interface)),
+                lambda: CompiledPlayer(actor, self._factory.program(interface)),
             )
         played: list[Episode] = []
 
@@ -120,27 +128,31 @@ class Evaluator:
             played += self._players[interface].play(weights, count, seeds[start : start + count], report)
         return played
 
-    def _play(
-        self,
-        envs: BatchedEnv,
-        weights: Weights,
-        shares: Sequence[Sequence[int]],
-        finished: dict[int, Episode],
-        limits: EvaluationLimits,
-        camera: Callable[[BatchedEnv], None] | None,
-    ) -> None:
-        """Add to `finished` the episodes that `shares` gives each copy, or as many as these copies can."""
-        actor = self._actor
+    def _begin(self, weights: Weights | None, count: int) -> tuple[Act, ActorState]:
+        if isinstance(self._player, Controller):
+            return self._player.begin(count)
 
         def exploit(step: RawStep, state: ActorState) -> tuple[Tree, None, ActorState]:
             action, carry = self._exploit(weights, step, state.carry)
             return action, None, state._replace(carry=carry)
 
-        step = repeated(actor.codec.blank(), envs.count)
-        state = actor.initial_state(envs.count, np.zeros(2, np.uint32))
-        loop = act_and_step(envs, exploit, step, state, BLAME)
+        return exploit, self._player.initial_state(count, np.zeros(2, np.uint32))
+
+    def _play(
+        self,
+        envs: BatchedEnv,
+        weights: Weights | None,
+        shares: Sequence[Sequence[int]],
+        finished: dict[int, Episode],
+        limits: EvaluationLimits,
+        camera: Camera | None,
+    ) -> None:
+        """Add to `finished` the episodes that `shares` gives each copy, or as many as these copies can."""
+        step = repeated(self._interface.codec.blank(), envs.count)
+        act, state = self._begin(weights, envs.count)
+        loop = act_and_step(envs, act, step, state, BLAME)
         waiting = [list(share) for share in shares]
-        steps, change = 0, ActionChange.empty(step, self._actor.interface.scales_actions)
+        steps, change = 0, ActionChange.empty(step, self._interface.scales_actions)
 
         def scored(column: int, episode: Episode) -> Episode:
             return episode._replace(info=change.figures(column) | episode.info)
@@ -151,7 +163,7 @@ class Evaluator:
             steps += result.steps
             change = change.after(result.step, result.written)
             if camera:
-                camera(envs)
+                camera(envs, result)
             for column, episode in result.episodes:
                 if waiting[column]:
                     finished[waiting[column].pop(0)] = scored(column, episode)
@@ -171,9 +183,7 @@ def _episode_seed(
 
 @functools.lru_cache(maxsize=16)  # a compiled environment is compiled once for each interface
 def _with_time_limit(interface: Interface, steps: int | None) -> Interface:
-    limited = copy.copy(interface)
-    limited.settings = interface.settings.replace(max_episode_steps=steps)
-    return limited
+    return interface.playing(interface.settings.replace(max_episode_steps=steps))
 
 
 def require_same_spaces(actor: Actor, factory: EnvFactory) -> None:

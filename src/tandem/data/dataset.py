@@ -50,7 +50,8 @@ class Dataset:
 
     Example:
         rows = [f"{time % 7},{time % 3},{-time % 5}" for time in range(100)]
-        pathlib.Path("log.csv").write_text("\\n".join(["Level,Valve,Profit", *rows]))
+        with open("log.csv", "w") as file:
+            print("Level,Valve,Profit", *rows, sep="\\n", file=file)
         data = tandem.Dataset("log.csv", observations=["Level"], actions=["Valve"], reward="Profit")
     """
 
@@ -148,9 +149,7 @@ class Dataset:
         if not len(inner):
             raise UsageError("The log is one episode, and too short to be split.")
         edge = inner[int((1 - share) * len(inner))]
-        later = steps.take(slice(edge, None))
-        later = later._replace(first=np.append(True, later.first[1:]))
-        return self._part(steps.take(slice(edge + 1))), self._part(later)
+        return self._part(steps.take(slice(edge + 1))), self._latest(len(steps.first) - edge)
 
     def __len__(self) -> int:
         """The number of transitions."""
@@ -174,6 +173,11 @@ class Dataset:
         for leaf in jax.tree.leaves(self._steps):
             digest.update(np.ascontiguousarray(leaf).data)
         return digest.hexdigest()[:16]
+
+    def _latest(self, rows: int) -> Dataset:
+        steps = self._steps.take(slice(-rows, None))
+        steps = steps.take(slice(int(steps.last[0]), None))  # a final observation alone is no stretch
+        return self._part(steps._replace(first=np.append(True, steps.first[1:])))
 
     def _part(self, steps: Steps) -> Dataset:
         part = copy.copy(self)

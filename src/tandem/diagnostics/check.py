@@ -19,8 +19,8 @@ from tandem.errors import UsageError
 from tandem.learn.actor import ActorState
 from tandem.learn.seeds import Stream, seed_for
 from tandem.replay.hindsight import Hindsight
-from tandem.settings.common import OffPolicy, Task, TeamSettings
 from tandem.settings.names import algorithms_for, settings_named
+from tandem.settings.playing import Playing
 from tandem.spaces.agent import AgentCodec
 from tandem.spaces.description import ONLY_AGENT, EnvSpaces
 from tandem.spaces.goals import Goals, missing_keys
@@ -29,13 +29,6 @@ from tandem.storage.compilation_cache import use_compilation_cache
 from tandem.types import Carry, Episode, RawStep, Tree, repeated
 
 _LONGEST_EPISODE, _MOST_SECONDS, _MOST_ITEMS = 10_000, 30, 1024
-
-
-class _AnyAlgorithm(OffPolicy, TeamSettings):
-    """Settings that fit every task."""
-
-    def misfit(self, task: Task) -> None:
-        return None
 
 
 @dataclass(repr=False)
@@ -91,7 +84,7 @@ def check(
     Example:
         assert not tandem.check("CartPole-v1").problems
     """
-    settings = _AnyAlgorithm(seed=seed, env_kwargs=env_kwargs, max_items=_MOST_ITEMS)
+    settings = Playing(seed=seed, env_kwargs=env_kwargs, max_items=_MOST_ITEMS)
     if not isinstance(episodes, int) or episodes < 1:
         raise UsageError(f"'episodes' cannot be {episodes!r}: give a whole number, 1 or more.")
     use_compilation_cache()
@@ -260,7 +253,7 @@ def _choose_algorithms(spaces: EnvSpaces, findings: Findings) -> None:
             f"'action_range', these fit too: {others}."
         )
     try:
-        Interface(spaces, _AnyAlgorithm(reward_weights=(1.0,) * spaces.reward_size if several else None))
+        Interface(spaces, Playing(reward_weights=(1.0,) * spaces.reward_size if several else None))
     except UsageError as error:
         findings.notes.append(str(error))
 

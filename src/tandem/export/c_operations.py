@@ -118,7 +118,7 @@ def _apply(program: Program, equation: JaxprEqn, operands: list[Value]) -> list[
         results = equation.primitive.bind(*(operand.known for operand in operands), **options)
         return [program.constant(np.asarray(array)) for array in jax.tree.leaves(results)]
     if name in _RULES:
-        options = {key: option for key, option in options.items() if key != 'shape'}
+        options = {key: option for key, option in options.items() if key != "shape"}
         results = _RULES[name](program, result.shape, *operands, **options)
         return results if isinstance(results, list) else [results]
     template = _template(equation, operands)

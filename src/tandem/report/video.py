@@ -7,7 +7,6 @@ import math
 import os
 import subprocess
 import tempfile
-from os import PathLike
 from typing import Any, Self
 
 import numpy as np
@@ -15,10 +14,7 @@ import numpy as np
 from tandem.envs.factory import EnvFactory
 from tandem.envs.protocol import Simulator
 from tandem.errors import RunError, UsageError, import_extra
-from tandem.learn.actor import Actor, Weights
 from tandem.report.output import output_file
-from tandem.training.run import Scores
-from tandem.training.scoring import score
 
 _ENCODINGS = {
     # Players need even sides and yuv420p.
@@ -67,7 +63,7 @@ class Film:
         self._rate = rate / self._stride
         return factory
 
-    def watch(self, envs: Any) -> None:
+    def watch(self, envs: Any, result: object) -> None:
         if self._decisions % self._stride == 0:
             self._add(_picture(envs.simulators.members[0]))
         self._decisions += 1
@@ -137,18 +133,3 @@ def _picture(simulator: Simulator) -> np.ndarray:
             "`render` must return a uint8 array [height, width, 3]."
         )
     return np.asarray(frame, np.uint8)[..., :3]
-
-
-def film(
-    actor: Actor,
-    weights: Weights,
-    factory: EnvFactory,
-    episodes: int,
-    seed: int,
-    path: str | PathLike[str],
-    max_episode_steps: int | None = None,
-) -> Scores:
-    """`score`, with a video of the episodes written to `path`."""
-    with Film(path) as video:
-        factory = video.camera_on(factory, actor.settings.action_repeat)
-        return score(actor, weights, factory, episodes, seed, max_episode_steps, video.watch)

@@ -365,6 +365,14 @@ def rounded(packed: Packed) -> Packed:
     return {name: value for name, value in packed.items() if name not in remainders}
 
 
+def rejoined(packed: Packed) -> Packed:
+    """A packed observation with each remainder added to its array, in float64."""
+    return {
+        name: np.add(value, packed[name + _REMAINDER], dtype=float) if name + _REMAINDER in packed else value
+        for name, value in rounded(packed).items()
+    }
+
+
 def flatten(encoded: Tree, features: Tree) -> Array:
     """Join an encoded observation's arrays into one vector: [..., size]."""
     parts = [

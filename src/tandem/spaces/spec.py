@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -116,6 +117,12 @@ class Interface:
             self.codec = AgentCodec(spaces.agents[ONLY_AGENT], settings, self.rewards.blank())
             objectives = self.rewards.names if self.rewards.apart else ()
             self.spec = _spec(self.codec, settings, objectives=objectives, costs=self.rewards.costs)
+
+    def playing(self, settings: Settings) -> Interface:
+        """The same steps, from episodes whose length and figures follow other `settings`."""
+        other = copy.copy(self)
+        other.settings = settings
+        return other
 
     @property
     def scales_actions(self) -> bool:

@@ -21,6 +21,21 @@ if TYPE_CHECKING:
     from tandem.training.loop import Trainer
 
 
+class Interval(TypedDict):
+    """A mean with its 95% interval, of which a single sample gives none."""
+
+    mean: float
+    low: float | None
+    high: float | None
+
+
+class Cost(TypedDict):
+    limit: float
+    mean: float
+    share_over: float  # of the episodes
+    costs: list[float]
+
+
 class Scores(TypedDict):
     """What `tandem eval --json` prints. With several objectives, each return is a list in their order."""
 
@@ -30,6 +45,10 @@ class Scores(TypedDict):
     objectives: NotRequired[list[str]]
     lengths: list[int]
     means: dict[str, float]
+    limits: NotRequired[dict[str, Cost]]
+    baseline: NotRequired[Scores]
+    difference: NotRequired[dict[str, Interval]]
+    worst: NotRequired[list[int]]
 
 
 class Run:
@@ -65,7 +84,7 @@ class Run:
 
     @property
     def steps(self) -> int:
-        """Environment steps that the latest policy has been trained for."""
+        """Environment steps that the latest policy has been trained for; from logs alone, updates."""
         return self._trainer.runtime.steps if self._trainer else self._steps
 
     @functools.cached_property
@@ -125,6 +144,7 @@ class Run:
 
         Returns:
             What `tandem eval --json` prints: "mean_return", "std_return", "returns", "lengths" and "means".
+            With `cost_limits`, "limits" has each one's "limit", "mean", "share_over" and episodes' "costs".
         """
         from tandem.training.scoring import own_factory, score
 

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from os import PathLike
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from tandem.builder.recipe import AlgorithmLike
-from tandem.collection.evaluation import EvaluationLimits, Evaluator, count_cut, cut_after, means
+from tandem.collection.controller import Controller
+from tandem.collection.evaluation import Camera, EvaluationLimits, Evaluator, count_cut, cut_after, means
 from tandem.envs import user_code
 from tandem.envs.factory import EnvFactory
-from tandem.envs.protocol import BatchedEnv
 from tandem.errors import UsageError
 from tandem.learn.actor import Actor, Weights
 from tandem.learn.compilation import require_usual_keys
@@ -22,12 +22,13 @@ from tandem.learn.seeds import Stream
 from tandem.policy import open_policy
 from tandem.process.streams import forgiving_streams
 from tandem.process.watchdog import Watchdog
-from tandem.settings.common import Settings
+from tandem.settings.common import Settings, cost_limits_of
 from tandem.settings.objectives import RewardObjective
 from tandem.settings.storage import JsonObject, not_stored
+from tandem.spaces.spec import Interface
 from tandem.storage.folder import RunFolder
 from tandem.training.logs.progress import ProgressDisplay
-from tandem.training.run import Scores
+from tandem.training.run import Cost, Scores
 from tandem.training.stored_envs import locate, names_the_same
 from tandem.types import Episode
 
@@ -40,6 +41,18 @@ logger = logging.getLogger("tandem")
 _MOST_DECISIONS = 1_000_000
 
 
+class Player(NamedTuple):
+    """A policy or a user's function. `settings` are for its episodes, in place of its own."""
+
+    acts: Actor | Controller
+    weights: Weights | None = None
+    settings: Settings | None = None
+
+    @property
+    def interface(self) -> Interface:
+        return self.acts.interface.playing(self.settings) if self.settings else self.acts.interface
+
+
 def score(
     actor: Actor,
     weights: Weights,
@@ -47,13 +60,27 @@ def score(
     episodes: int,
     seed: int,
     max_episode_steps: int | None = None,
-    camera: Callable[[BatchedEnv], None] | None = None,
     trainer: Trainer | None = None,
 ) -> Scores:
-    """Play episodes that neither training nor its evaluations have seen. `trainer` is one that is waiting."""
+    played = play(Player(actor, weights), factory, episodes, seed, max_episode_steps, trainer=trainer)
+    return summarize(played, actor.interface.rewards.names, cost_limits_of(actor.settings))
+
+
+def play(
+    player: Player,
+    factory: EnvFactory,
+    episodes: int,
+    seed: int,
+    max_episode_steps: int | None = None,
+    camera: Camera | None = None,
+    trainer: Trainer | None = None,
+    first: int = 0,
+) -> list[Episode]:
+    """Episodes that neither training nor its evaluations have seen. `trainer` is one that is waiting."""
     if isinstance(episodes, bool) or not isinstance(episodes, int) or episodes < 1:
         raise UsageError(f"'episodes' must be a whole number, 1 or more, not {episodes!r}.")
-    seed, settings = Settings.decode("seed", seed), actor.settings
+    interface = player.interface
+    seed, settings = Settings.decode("seed", seed), interface.settings
     max_episode_steps = Settings.decode("max_episode_steps", max_episode_steps)
     with contextlib.ExitStack() as stack:
         if trainer:
@@ -71,15 +98,15 @@ def score(
             limits = limits._replace(cut=max_episode_steps)
         if factory.compiled:
             require_usual_keys()
-        evaluator = Evaluator(actor, factory, watchdog.watch)
-        played = evaluator.play(weights, episodes, seed, Stream.FRESH_EPISODES, limits, camera=camera)
+        evaluator = Evaluator(player.acts, factory, watchdog.watch, interface=interface)
+        played = evaluator.play(player.weights, episodes, seed, Stream.FRESH_EPISODES, limits, first, camera)
     if not max_episode_steps and (count := count_cut(played, limits.cut)):
         logger.warning(
             "%d of the %d episodes had not ended after %s steps, and were cut there. To choose the limit, "
             "give --max-episode-steps (max_episode_steps=).",
             *(count, episodes, f"{limits.cut:,}"),
         )
-    return _summarize(played, actor.interface.rewards.names)
+    return played
 
 
 def own_factory(actor: Actor, folder: RunFolder, description: JsonObject, env: object = None) -> EnvFactory:
@@ -114,12 +141,7 @@ def open_for_evaluation(
 ) -> tuple[Actor, Weights, EnvFactory]:
     """A saved policy, and its own environment unless `env` is another."""
     actor, weights, description = open_policy(dir, checkpoint, algorithm)
-    missing = [o.name for o in actor.settings.objectives if isinstance(o, RewardObjective) and not_stored(o)]
-    if missing:
-        raise UsageError(
-            f"The objectives {missing} are your own code, which a run does not store. Pass them again with "
-            "--algorithm file.py:config, where config is e.g. tandem.MPO(objectives=[...])."
-        )
+    require_objectives(actor.settings)
     if env is None:
         return actor, weights, own_factory(actor, RunFolder(dir), description)
     kwargs = actor.settings.env_kwargs
@@ -132,13 +154,27 @@ def open_for_evaluation(
     return actor, weights, EnvFactory(env, None, actor.settings)
 
 
+def require_objectives(settings: Settings) -> None:
+    if missing := [o.name for o in settings.objectives if isinstance(o, RewardObjective) and not_stored(o)]:
+        raise UsageError(
+            f"The objectives {missing} are your own code, which a run does not store. Pass them again with "
+            "--algorithm file.py:config, where config is e.g. tandem.MPO(objectives=[...])."
+        )
+
+
 def _is_trained_on(env: object, description: JsonObject) -> bool:
     if description["env"] is None and isinstance(env, str) and user_code.is_reference(env):
         return env.rpartition(":")[2] == description["env_label"]  # it was passed as a class or function
     return names_the_same(env, description["env"])
 
 
-def _summarize(episodes: Sequence[Episode], objectives: Sequence[str]) -> Scores:
+def summarize(
+    episodes: Sequence[Episode],
+    objectives: Sequence[str],
+    limits: Mapping[str, float],
+    required: bool = False,
+) -> Scores:
+    """A cost that `info` never had is left out or, if the `limits` are `required`, refused."""
     several = len(objectives) > 1
     names = [f"return/{name}" for name in objectives] if several else ["return"]
     table = np.array([[episode.returns[name] for name in names] for episode in episodes])
@@ -152,4 +188,16 @@ def _summarize(episodes: Sequence[Episode], objectives: Sequence[str]) -> Scores
     )
     if several:
         scores["objectives"] = list(objectives)
+    for name, limit in limits.items():
+        if all(name in episode.unseen for episode in episodes):
+            fault = f"'cost_limits' names '{name}', but no `info` had it.{episodes[-1].unseen[name]}"
+            if required:
+                raise UsageError(f"{fault} If that cost is rare, give it as 0 in the other steps.")
+            logger.warning("%s Nothing is known of that limit here.", fault)
+            del scores["means"][f"cost/{name}"]
+            continue
+        costs = np.array([episode.info[f"cost/{name}"] for episode in episodes])
+        over = float(np.mean(costs > limit))
+        cost = Cost(limit=limit, mean=float(costs.mean()), share_over=over, costs=costs.tolist())
+        scores.setdefault("limits", {})[name] = cost
     return scores

@@ -1,0 +1,122 @@
+"""Logs with, at each step, the action that a policy would have taken there."""
+
+from __future__ import annotations
+
+import copy
+import operator
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tandem.collection.controller import Controller
+from tandem.data.dataset import Dataset
+from tandem.data.packing import pack_logs
+from tandem.errors import UsageError
+from tandem.evidence.players import Opened
+from tandem.learn.actor import Actor, Weights
+from tandem.ops.product import action_vector
+from tandem.settings.playing import Playing
+from tandem.spaces.description import ONLY_AGENT, AgentSpaces, EnvSpaces
+from tandem.spaces.spec import Interface, choice_counts, continuous_size
+from tandem.types import Array, Carry, RawStep, Tree, batched, stack, unbatched
+
+_LARGEST_DEVIATION = 10
+
+
+class Replayed(NamedTuple):
+    """N rows, each with a state and what led to it. States and actions are standardised vectors."""
+
+    states: np.ndarray  # [N, S] the observation, and the policy's memory
+    logged: np.ndarray  # [N, A] the action that led to the state
+    chosen: np.ndarray  # [N, A] the policy's in the state
+    reward: np.ndarray  # [N, C]
+    names: list[str]  # of those rewards and costs
+    counts: tuple[int, ...]  # of the choices that end an action
+
+
+def replay(player: Opened, data: Dataset) -> Replayed:
+    if isinstance(player, tuple):
+        interface = player[0].interface
+        _require_fit(interface, data)
+        steps = _packed(data, interface)
+        reads_reward = "reward" in player[0].algorithm.reads
+        seen = pack_logs(data, interface, any_actions=True) if reads_reward else steps._replace(reward=None)
+        states, chosen = jax.device_get(jax.jit(_follow, static_argnums=0)(*player, seen))
+    else:
+        agent = AgentSpaces(data.observation_space, data.action_space, data._steps.mask is not None)
+        spaces = EnvSpaces({ONLY_AGENT: agent}, reward_size=data._steps.reward[0].size)
+        controller = Controller(player, spaces, Playing())
+        interface = controller.interface
+        _require_fit(interface, data)
+        steps = _packed(data, interface)
+        stacked = steps._replace(observation=(steps.observation,))
+        states = interface.spec.flatten(interface.agent_codec.encode({}, stacked).observation)
+        act, state = controller.begin(1)
+        # A stretch's last state needs an action too, unless the episode has terminated there.
+        acting = steps._replace(alive=steps.discount > 0)
+        rows = (jax.tree.map(operator.itemgetter(slice(row, row + 1)), acting) for row in range(len(states)))
+        chosen = stack([unbatched(act(row, state)[0]) for row in rows])
+
+    counts, size = choice_counts(interface.spec), continuous_size(interface.spec)
+    chosen = interface.agent_codec.actions.applied(chosen) if isinstance(player, tuple) else chosen
+    logged, chosen = (np.array(action_vector(action, counts, ())) for action in (steps.action, chosen))
+    usual = logged[~steps.first, :size]
+    for action in (logged, chosen):
+        action[:, :size] = _standardized(action[:, :size], usual)
+    rewards = interface.rewards
+    several = rewards.apart and len(rewards.names) > 1
+    names = [f"return/{name}" for name in rewards.names] if several else ["return"]
+    names += [f"cost/{name}" for name in data._steps.costs]
+    states = np.asarray(states)
+    return Replayed(
+        _standardized(states, states), logged, chosen, steps.reward.reshape(len(states), -1), names, counts
+    )
+
+
+def _require_fit(interface: Interface, data: Dataset) -> None:
+    if interface.spaces.several_agents:
+        raise UsageError("Logs are of one agent, and this policy is for several.")
+    if any(feature.image for feature in jax.tree.leaves(interface.spec.features)):
+        raise UsageError("`estimate` cannot learn values from images: use `evaluate` on a simulator.")
+    logs, columns = interface.spec.logs, data._columns
+    if logs and logs.observations and columns:
+        own, given = ([*facts.observations, *facts.actions] for facts in (logs, columns))
+        if own != given:
+            raise UsageError(
+                f"The policy was trained on the columns {own}, not {given}: give those, in that order."
+            )
+
+
+def _packed(data: Dataset, interface: Interface) -> RawStep:
+    """With every cost that the logs have, and with rewards as they are."""
+    interface = copy.copy(interface)
+    interface.rewards = rewards = copy.copy(interface.rewards)
+    rewards.clip, rewards.costs = None, tuple(data._steps.costs)
+    return pack_logs(data, interface, any_actions=True)
+
+
+def _follow(actor: Actor, weights: Weights, steps: RawStep) -> tuple[Array, Tree]:
+    """The policy's memory follows what really happened."""
+
+    def advance(carry: Carry, step: RawStep) -> tuple[Carry, tuple[Array, Tree]]:
+        choice = actor.choose(weights, *batched((step, carry)), np.zeros(2, np.uint32), training=False)
+        known = [
+            actor.interface.spec.flatten(choice.step.observation),
+            choice.step.state,
+            choice.carry.memory,
+        ]
+        state = jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(known)])
+        return unbatched(choice.carry), (state, unbatched(choice.distribution.mode()))
+
+    return jax.lax.scan(advance, actor.blank_carry(), steps)[1]
+
+
+def _standardized(values: np.ndarray, usual: np.ndarray) -> np.ndarray:
+    """By the middle of the `usual` values, so that a glitch does not flatten the rest."""
+    inner = np.clip(usual, *np.quantile(usual, [0.001, 0.999], axis=0)) if usual.size else usual
+    spread = np.where(inner.std(0) > 0, inner.std(0), usual.std(0)) + 1e-6 * np.abs(inner).mean(0) + 1e-12
+    return np.clip((values - inner.mean(0)) / spread, -_LARGEST_DEVIATION, _LARGEST_DEVIATION).astype(
+        np.float32
+    )

@@ -1,0 +1,30 @@
+"""The settings under which an environment is played with no algorithm behind it."""
+
+from __future__ import annotations
+
+from tandem.settings.common import LimitSettings, OffPolicy, Settings, Task, TeamSettings
+from tandem.settings.schema import setting
+
+# What decides how an episode goes and how it is scored.
+_OF_EPISODES = (
+    *("action_repeat", "max_episode_steps", "max_items", "objectives", "reward_weights", "reward_clip"),
+    *("team_reward", "info_keys", "info_sums", "cost_limits", "num_envs", "jit", "progress"),
+    *("subprocesses", "env_timeout", "max_restarts"),
+)
+
+
+class Playing(OffPolicy, TeamSettings, LimitSettings):
+    """They fit every task."""
+
+    several_rewards: bool = setting(False, "Whether the reward's parts are scored apart.")
+
+    @classmethod
+    def like(cls, settings: Settings) -> Playing:
+        return cls(**{name: getattr(settings, name) for name in _OF_EPISODES if name in settings.fields()})
+
+    def misfit(self, task: Task) -> None:
+        return None
+
+    @property
+    def keeps_objectives_apart(self) -> bool:
+        return self.several_rewards
