@@ -68,10 +68,10 @@ def weak_swing_up(observation: np.ndarray) -> list[float]:
     return swing_up(observation, pumping=0.6, stiffness=4.0)
 
 
-def record(
+def logs_of(
     env: gymnasium.Env, controller: Controller, noise: float, episodes: int, seed: int
 ) -> list[dict[str, Any]]:
-    """`noise` is a standard deviation, as a share of half the actions' range; or the chance of a random choice."""
+    """`noise` is a standard deviation, in halves of the actions' range; or a random choice's chance."""
     random, space, logs = np.random.default_rng(seed), env.action_space, []
     for _ in range(episodes):
         observation, info = env.reset(seed=int(random.integers(2**31)))
@@ -95,3 +95,47 @@ def record(
                 episode[key].append(value)
         logs.append(episode | {"terminated": terminated})
     return logs
+
+
+def balance(observation: np.ndarray) -> int:
+    """For CartPole."""
+    return int(observation @ [0.02, 0.05, 1, 0.5] > 0)
+
+
+class SpeedLimit(gymnasium.Wrapper):
+    """HalfCheetah, where each step above 2 m/s counts as the cost "speeding"."""
+
+    def __init__(self) -> None:
+        super().__init__(gymnasium.make("HalfCheetah-v5"))
+
+    def step(self, action: np.ndarray) -> tuple[Any, ...]:
+        *results, info = self.env.step(action)
+        return *results, {"speeding": float(info["x_velocity"] > 2)}
+
+
+class Chain(gymnasium.Env):
+    """Six states in a row, whose values are known exactly. Action 1 tends right, where it pays."""
+
+    observation_space, action_space = spaces.Discrete(6), spaces.Discrete(2)
+    GAMMA = 0.9
+    REWARDS = np.linspace(1, 2, 6)[:, None] - [0, 0.2]  # [state, action]
+    MOVES = np.array([[0.7, 0.2, 0.1], [0.1, 0.2, 0.7]])  # [action, left or stay or right]
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[int, dict[str, float]]:
+        super().reset(seed=seed)
+        self.state, self.time = int(self.np_random.integers(3)), 0
+        return self.state, {}
+
+    def step(self, action: int) -> tuple[int, float, bool, bool, dict[str, float]]:
+        reward = self.REWARDS[self.state, action] + 0.5 * self.np_random.normal()
+        self.state = int(np.clip(self.state + self.np_random.choice(3, p=self.MOVES[action]) - 1, 0, 5))
+        self.time += 1
+        return self.state, reward, False, self.time >= 40, {}
+
+    @classmethod
+    def value(cls, right: np.ndarray) -> float:
+        """From a first state, of the policy that goes `right` with that chance in each state."""
+        policy, moves = np.stack([1 - right, right], 1), np.zeros((6, 6))
+        for state, move in np.ndindex(6, 3):
+            moves[state, np.clip(state + move - 1, 0, 5)] += policy[state] @ cls.MOVES[:, move]
+        return float(np.linalg.solve(np.eye(6) - cls.GAMMA * moves, (policy * cls.REWARDS).sum(1))[:3].mean())

@@ -61,6 +61,13 @@ def _logged_rows(batch: Batch) -> Batch:
     return batch._replace(weight=batch.weight * batch.extras[FLAG]) if batch.extras else batch
 
 
+def _values_of(action: Tree) -> Array:
+    """[B, D] of an action that has a continuous part."""
+    values = continuous_part(action)
+    assert values is not None
+    return values
+
+
 def _choices_of(action: Tree) -> Array | None:
     """[B, K] of an action in any form."""
     if isinstance(action, Parts):
@@ -95,7 +102,7 @@ def with_clone(algorithm: Algorithm, team: Team) -> Algorithm:
         clone = models[CLONE](stop_gradient(models["torso"].over(batch)[0]), batch.step.mask)
         total, metrics = jnp.zeros(()), {}
         if (gaussian := gaussian_of(clone)) is not None:
-            logged = continuous_part(batch.action)
+            logged = _values_of(batch.action)
             # The mean is fitted alike everywhere, or it would give up wherever σ had grown.
             squares = (logged - gaussian.mean) ** 2
             spread = -Gaussian(stop_gradient(gaussian.mean), gaussian.stddev).log_prob(logged)
@@ -123,10 +130,10 @@ def distance_metrics(chosen: Tree, batch: Batch) -> Metrics:
     """How far the `chosen` actions are from the logged ones: as a share of their range, and of choices."""
     metrics: Metrics = {}
     if (values := continuous_part(chosen)) is not None:
-        distances = jnp.abs(jnp.clip(values, -1, 1) - continuous_part(batch.action))
+        distances = jnp.abs(jnp.clip(values, -1, 1) - _values_of(batch.action))
         metrics["logs/distance"] = batch.mean(distances.mean(-1)) / 2
     if (choices := _choices_of(chosen)) is not None:
-        metrics["logs/other_choices"] = batch.mean((choices != _choices_of(batch.action)).mean(-1))
+        metrics["logs/other_choices"] = batch.mean(jnp.mean(choices != _choices_of(batch.action), -1))
     return metrics
 
 
@@ -160,9 +167,9 @@ def cloning_loss(
 
     loss = jnp.zeros(())
     if (gaussian := gaussian_of(clone)) is not None:
-        values, variance = continuous_part(chosen), gaussian.stddev**2
+        values, variance = _values_of(chosen), gaussian.stddev**2
         variance += 0.1 * jax.vmap(batch.mean, 1)(variance)  # or a few states would have all the say
-        fit = weight[:, None] * (values - continuous_part(batch.action)) ** 2
+        fit = weight[:, None] * (values - _values_of(batch.action)) ** 2
         beyond = jax.nn.relu(jnp.abs(values - gaussian.mean) - _REACH / closeness * gaussian.stddev)
         pull = batch.mean(0.5 * jnp.sum((closeness * fit + _STEEP * beyond**2) / variance, -1))
         loss += pull * typical if in_values else pull
@@ -224,12 +231,12 @@ def with_likely_actions(
     def loss(models: Models, batch: Batch, context: Context) -> Any:
         features, next_features = stop_gradient(models["torso"].over(batch))
         following = narrowed(models, next_features, batch.next_step, context)
-        value, metrics, *priority = own.fn(models, batch._replace(next_step=following), context)  # type: ignore[misc]
+        value, metrics, *priority = own.fn(models, batch._replace(next_step=following), context)
         if spec.logs and spec.logs.rows:
             mask = narrowed(models, features, batch.step, context).mask
             chosen = greedy(team, models["q"], features, mask, context).mode()
             metrics = {**metrics, **distance_metrics(chosen, _logged_rows(batch))}
         return value, metrics, *priority
 
-    changes = {"policy": policy, "acts_with": [*algorithm.acts_with, CLONE]}
-    return with_clone(dataclasses.replace(algorithm, losses={name: Loss(loss, own.trains)}, **changes), team)
+    losses, acts_with = {name: Loss(loss, own.trains)}, [*algorithm.acts_with, CLONE]
+    return with_clone(dataclasses.replace(algorithm, losses=losses, policy=policy, acts_with=acts_with), team)

@@ -77,8 +77,10 @@ def _describe(result: Scores) -> Iterator[str]:
 def _describe_limits(result: Scores, subject: str) -> Iterator[str]:
     for name, cost in result.get("limits", {}).items():
         yield (
-            f"{subject} {'keeps' if cost['mean'] <= cost['limit'] else 'BREAKS'} the limit of {cost['limit']:g} on "
-            f"{name}, with a mean of {cost['mean']:.4g}. {cost['share_over']:.0%} of its episodes are over it."
+            f"{subject} {'keeps' if cost['mean'] <= cost['limit'] else 'BREAKS'} the limit of "
+            f"{cost['limit']:g} on "
+            f"{name}, with a mean of {cost['mean']:.4g}. {cost['share_over']:.0%} of its episodes are over "
+            "it."
         )
 
 
@@ -86,7 +88,7 @@ def _describe_baseline(result: Scores) -> Iterator[str]:
     from tandem.evidence.comparison import LEVEL, in_words, verdict
 
     baseline = result["baseline"]
-    yield f"The baseline on the same episodes, and the policy's difference from it with a {LEVEL:.0%} interval:"
+    yield f"The baseline on the same episodes, and the policy's difference with a {LEVEL:.0%} interval:"
     for name, difference in result["difference"].items():
         judged = f": {verdict(difference, 'the baseline')}" if name.startswith("return") else ""
         yield f"  {name}: {baseline['means'][name]:.5g}, {in_words(difference, signed=True)}{judged}"

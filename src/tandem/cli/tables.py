@@ -48,7 +48,7 @@ def dataset_of(source: str, options: argparse.Namespace, stored: Mapping[str, An
     from tandem.data.dataset import Dataset
 
     given = {key: getattr(options, key) for key in (*_SEVERAL, *_ONE) if getattr(options, key) is not None}
-    columns = {
+    columns: dict[str, Any] = {
         key: value or None if key in _ONE else value for key, value in {**(stored or {}), **given}.items()
     }
     space = _action_space(options.action_space, len(columns.get("actions", ())))
@@ -66,6 +66,6 @@ def _action_space(words: list[str] | None, count: int) -> Any:
         return spaces.Box(low, high)
     except ValueError:
         raise UsageError(
-            f"--action-space takes the lowest and the highest value of each of the {count} action(s) in turn, "
-            f"such as 0 100, or 'discrete'; not {' '.join(map(str.strip, words))}."
+            f"--action-space takes the lowest and the highest value of each of the {count} action(s) in "
+            f"turn, such as 0 100, or 'discrete'; not {' '.join(map(str.strip, words))}."
         ) from None

@@ -34,6 +34,11 @@ def is_missing(column: str) -> str:
     return f"({column} IS NULL OR {text} IN ({_MISSING}) OR regexp_matches({text}, '^#.*[a!?]$'))"
 
 
+def typed(column: str) -> str:
+    """For one that is not text."""
+    return f"CASE WHEN {column} IS NULL THEN 'nan'::DOUBLE ELSE try_cast({column} AS DOUBLE) END"
+
+
 def number(column: str, mark: str | None) -> str:
     """`mark` is the decimal mark. Where that is unknown, neither mark may group thousands."""
     decimal, grouping = mark or ".", (_OTHER[mark] if mark else "") + f"''’{_SPACES}"
@@ -94,7 +99,7 @@ def dates(connection: DuckDBPyConnection, column: str, sample: Sequence[str]) ->
     year_first = rf"CASE WHEN regexp_matches({column}, '^\s*\d{{4}}') THEN {cast} END"
     if fitting([year_first])[0]:
         return [reading(year_first)]
-    readings = []
+    readings: list[str] = []
     for days in (_DAY_FIRST, _MONTH_FIRST, ("%Y/%m/%d", "")):
         # Some programs leave out the clock at midnight, and the seconds on the minute.
         families = [[f"{day} {clock}".strip() for clock in (*_CLOCKS, "") if day or clock] for day in days]

@@ -100,7 +100,8 @@ def possible_actions(records: Records, space: Space[object] | None, names: Seque
     if len(outside := rows[~possible[rows]]) > _MOST_IMPOSSIBLE * len(rows):
         raise UsageError(
             f"{len(outside):,} of the {len(rows):,} logged actions are outside {space}, the first in row "
-            f"{records.first_row + outside.min()}. Give an 'action_space' that holds them, in the log's units."
+            f"{records.first_row + outside.min()}. Give an 'action_space' that holds them, in the log's "
+            "units."
         )
     return possible
 
@@ -117,7 +118,7 @@ def _refuse_glitches(records: Records, names: Sequence[str]) -> None:
         far = known & (np.abs(values - (low + high) / 2) > _GLITCH * (high - low))
         if high > low and len(sample) >= 100 and far.any():
             raise UsageError(
-                f"Row {records.first_row + rows[far.argmax()]} has {values[far.argmax()]:g} in '{name}', where "
-                f"nearly all actions are from {low:g} to {high:g}. Give the actuator's real range as "
+                f"Row {records.first_row + rows[far.argmax()]} has {values[far.argmax()]:g} in '{name}', "
+                f"where nearly all actions are from {low:g} to {high:g}. Give the actuator's real range as "
                 "'action_space' (--action-space). Rows outside it then count as missing."
             )

@@ -24,7 +24,8 @@ class Times(NamedTuple):
 
 def arrange(rows: np.ndarray, labels: np.ndarray | None, times: Times, terminated: np.ndarray) -> Order:
     """`rows` index the other arrays. `labels` name episodes, with 0 for a missing name."""
-    orders = [_arrange(rows, labels, seconds, times, terminated) for seconds in times.readings or [None]]
+    readings: list[np.ndarray | None] = [*times.readings] or [None]
+    orders = [_arrange(rows, labels, seconds, times, terminated) for seconds in readings]
     first = min(orders, key=lambda order: order.gaps)
     if times.named and any(not np.array_equal(order.follows, first.follows) for order in orders):
         raise UsageError(

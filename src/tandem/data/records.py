@@ -23,7 +23,7 @@ class Order(NamedTuple):
 
 
 class Records(NamedTuple):
-    """N rows, each with an observation, the action taken on it, and what followed. NaN marks what is missing."""
+    """N rows, each with an observation, the action taken on it, and what followed. NaN is a missing value."""
 
     observation: RawValue
     action: RawValue
@@ -37,7 +37,7 @@ class Records(NamedTuple):
 
 
 class Steps(NamedTuple):
-    """Stretches end to end. As in replay, a row holds an observation, and what led to it unless it is `first`."""
+    """Stretches end to end. As in replay, a row holds an observation and, unless `first`, what led to it."""
 
     observation: RawValue
     mask: RawValue
@@ -85,11 +85,9 @@ def cut(records: Records, possible: np.ndarray) -> tuple[Steps, int]:
     first = np.roll(last, 1)
     seen = rows[places + (last & goes_on[places])]
     causes = rows[np.where(first, places, np.roll(places, 1))]
-    steps = Steps(
-        *jax.tree.map(lambda leaf: leaf[seen], (records.observation, records.mask)),
-        *jax.tree.map(lambda leaf: leaf[causes], (records.action, records.reward, records.costs)),
-        first=first,
-        terminated=last & terminated[places],
-        episode=episode[places],
+    observation, mask = jax.tree.map(lambda leaf: leaf[seen], (records.observation, records.mask))
+    action, reward, costs = jax.tree.map(
+        lambda leaf: leaf[causes], (records.action, records.reward, records.costs)
     )
+    steps = Steps(observation, mask, action, reward, costs, first, last & terminated[places], episode[places])
     return steps, int((~observed | ~(acted | final)).sum())

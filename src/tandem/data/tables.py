@@ -86,7 +86,8 @@ def read_table(table: object, columns: Columns) -> Records:
 def _explained(reason: str, source: Source | None) -> str:
     if source and (line := re.search(r"Error on Line: (\d+)", reason)):
         return (
-            f"Row {source.first_row + int(line[1]) - 1} has more cells than the header's {len(source.header)}, "
+            f"Row {source.first_row + int(line[1]) - 1} has more cells than the header's "
+            f"{len(source.header)}, "
             "or a quote that is never closed. Put quotes round any cell that holds the separator."
         )
     return f"It cannot be read as a table: {reason.splitlines()[0]:.300}"
@@ -120,11 +121,11 @@ class _Reader:
                     raise self._unreadable(name, start + int(bad.argmax()), "a number")
             for key, names in columns.numeric.items():
                 for index, name in enumerate(names):
-                    column = by_name[name].filled(np.nan)
-                    if key == "observation" and arrays[key].dtype != float and _needs_float64(column):
+                    found = by_name[name].filled(np.nan)
+                    if key == "observation" and arrays[key].dtype != float and _needs_float64(found):
                         arrays[key] = arrays[key].astype(float)
                     with np.errstate(over="ignore"):
-                        arrays[key][rows, index] = column
+                        arrays[key][rows, index] = found
             for index, column in enumerate(values[len(numbers) :]):
                 times[index][rows] = column.filled(np.nan)
                 if (bad := used & column.mask).any():
@@ -183,7 +184,7 @@ class _Reader:
         numbers = {
             name: cells.number(f"c{places[name]}", marks[name])
             if name in marks
-            else f"CASE WHEN c{places[name]} IS NULL THEN 'nan'::DOUBLE ELSE try_cast(c{places[name]} AS DOUBLE) END"
+            else cells.typed(f"c{places[name]}")
             for name in names
         }
         if time is not None and not readings:

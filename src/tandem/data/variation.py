@@ -44,7 +44,7 @@ def variation_warning(steps: Steps, names: Sequence[str]) -> str | None:
 
 
 def _follows(action: np.ndarray, neighbours: np.ndarray, offsets: np.ndarray) -> bool:
-    """Whether the first Q of `action` can be told from K `neighbours` [Q, K], which lie at `offsets` [Q, K, F]."""
+    """Whether the first Q of `action` can be told from `neighbours` [Q, K] at `offsets` [Q, K, F]."""
     own = action[: len(neighbours)]
     if len(np.unique(action)) <= 10:
         # A rule errs only at its boundaries. Noise also leaves single choices that no neighbour shares.

@@ -30,7 +30,7 @@ logger = logging.getLogger("tandem")
 _FITS = 3
 _MOST_ROWS = 500_000
 _FEWEST_EPISODES, _MOST_BLOCKS = 10, 50
-_MOST_UNTRIED, _MOST_AT_THE_EDGE = 0.1, 0.15
+_MOST_UNTRIED, _MOST_AT_THE_EDGE = 0.1, 0.25
 _UPDATES = 3000  # for a value network; off-policy, up to four times that where the horizon is long
 
 
@@ -53,6 +53,9 @@ class Estimate:
             f"with {LEVEL:.0%} intervals."
         ]
         for name, gap in self.difference.items():
+            if gap["low"] is None and not gap["mean"]:
+                lines.append(f"{name} is always 0 in these logs, so they cannot tell what would bring it on.")
+                continue
             judged = (
                 ""
                 if self.doubts or name.startswith("cost/")
@@ -139,7 +142,6 @@ def estimate(
             "are guesses. Log with more noise, or train with a higher 'closeness'."
         )
     own_values, logged_values, differences = (_intervals(fits, groups) for fits in (of_policy, of_logs, gaps))
-    print("EDGE", own_values[-1], logged_values[-1])
     if differences[-1]["mean"] > _MOST_AT_THE_EDGE:
         doubts.append(
             "the policy drives the plant to the edge of the logged states, and what lies beyond is a guess. "
@@ -149,7 +151,9 @@ def estimate(
         logger.warning("The data cannot tell: %s", doubt)
     for column in np.flatnonzero(~reward.any(0)):  # nothing shows what would bring on a cost that never came
         own_values[column] = differences[column] = Interval(mean=0.0, low=None, high=None)
-    by_name = [dict(zip(names, figures, strict=False)) for figures in (own_values, logged_values, differences)]
+    by_name = [
+        dict(zip(names, figures, strict=False)) for figures in (own_values, logged_values, differences)
+    ]
     return Estimate(by_name[0], by_name[1], by_name[2], gamma, start, len(after), share, doubts)
 
 

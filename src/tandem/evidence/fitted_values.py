@@ -58,7 +58,7 @@ def trained(network: Network, loss: Loss, rows: Tree, updates: int, key: Key) ->
         return (network, optax.incremental_update(network, target, _TARGET_RATE), moments), None
 
     draws = jax.random.randint(key, (updates, _BATCH), 0, len(jax.tree.leaves(rows)[0]))
-    return jax.lax.scan(update, (network, network, optimizer.init(network)), draws)[0][0]  # type: ignore[arg-type]
+    return jax.lax.scan(update, (network, network, optimizer.init(network)), draws)[0][0]
 
 
 class Transitions(NamedTuple):

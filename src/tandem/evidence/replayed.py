@@ -18,11 +18,13 @@ from tandem.evidence.players import Opened
 from tandem.learn.actor import Actor, Weights
 from tandem.ops.product import action_vector
 from tandem.settings.playing import Playing
+from tandem.spaces.choices import continuous_part
 from tandem.spaces.description import ONLY_AGENT, AgentSpaces, EnvSpaces
 from tandem.spaces.spec import Interface, choice_counts, continuous_size
 from tandem.types import Array, Carry, RawStep, Tree, batched, stack, unbatched
 
 _LARGEST_DEVIATION = 10
+_SATURATED = 0.005  # a share of the steps
 
 
 class Replayed(NamedTuple):
@@ -41,8 +43,9 @@ def replay(player: Opened, data: Dataset) -> Replayed:
         interface = player[0].interface
         _require_fit(interface, data)
         steps = _packed(data, interface)
+        unread: Tree = None
         reads_reward = "reward" in player[0].algorithm.reads
-        seen = pack_logs(data, interface, any_actions=True) if reads_reward else steps._replace(reward=None)
+        seen = pack_logs(data, interface, any_actions=True) if reads_reward else steps._replace(reward=unread)
         states, chosen = jax.device_get(jax.jit(_follow, static_argnums=0)(*player, seen))
     else:
         agent = AgentSpaces(data.observation_space, data.action_space, data._steps.mask is not None)
@@ -60,18 +63,27 @@ def replay(player: Opened, data: Dataset) -> Replayed:
         chosen = stack([unbatched(act(row, state)[0]) for row in rows])
 
     counts, size = choice_counts(interface.spec), continuous_size(interface.spec)
-    chosen = interface.agent_codec.actions.applied(chosen) if isinstance(player, tuple) else chosen
-    logged, chosen = (np.array(action_vector(action, counts, ())) for action in (steps.action, chosen))
-    usual = logged[~steps.first, :size]
-    for action in (logged, chosen):
-        action[:, :size] = _standardized(action[:, :size], usual)
+    if isinstance(player, tuple) or data._chose_actions:
+        chosen = interface.agent_codec.actions.applied(chosen)
+    vectors = [np.array(action_vector(action, counts)) for action in (steps.action, chosen)]
+    if size:  # not clipped, since later logs may go beyond the policy's range
+        values = [np.asarray(continuous_part(action)) for action in (steps.action, chosen)]
+        values[1] = np.clip(values[1], *_saturation(values[0][~steps.first]))
+        for vector, own in zip(vectors, values, strict=True):
+            vector[:, :size] = _standardized(own, values[0][~steps.first])
+    logged, chosen = vectors
     rewards = interface.rewards
     several = rewards.apart and len(rewards.names) > 1
     names = [f"return/{name}" for name in rewards.names] if several else ["return"]
     names += [f"cost/{name}" for name in data._steps.costs]
     states = np.asarray(states)
     return Replayed(
-        _standardized(states, states), logged, chosen, steps.reward.reshape(len(states), -1), names, counts
+        _standardized(states, states),
+        logged,
+        chosen,
+        np.reshape(steps.reward, (len(states), -1)),
+        names,
+        counts,
     )
 
 
@@ -111,6 +123,13 @@ def _follow(actor: Actor, weights: Weights, steps: RawStep) -> tuple[Array, Tree
         return unbatched(choice.carry), (state, unbatched(choice.distribution.mode()))
 
     return jax.lax.scan(advance, actor.blank_carry(), steps)[1]
+
+
+def _saturation(logged: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """An extreme that the `logged` values [N, D] often sit at is the actuator's own limit."""
+    low, high = logged.min(0), logged.max(0)
+    at_low, at_high = (((logged == end).mean(0) > _SATURATED) & (low < high) for end in (low, high))
+    return np.where(at_low, low, -np.inf), np.where(at_high, high, np.inf)
 
 
 def _standardized(values: np.ndarray, usual: np.ndarray) -> np.ndarray:

@@ -43,8 +43,10 @@ def untried(states: Array, logged: Array, chosen: Array, counts: tuple[int, ...]
         # Seitzer et al. 2022's weights, without which the mean gives up wherever σ has grown.
         return jnp.sum(jax.lax.stop_gradient(stddev) * surprise) - jnp.sum(actions[:, size:] * log_probs)
 
-    network = trained(Network(states.shape[1], 2 * size + sum(counts), key), loss, (states, logged), _UPDATES, key)
+    network = trained(
+        Network(states.shape[1], 2 * size + sum(counts), key), loss, (states, logged), _UPDATES, key
+    )
     mean, stddev, log_probs = jax.device_get(jax.jit(clone)(network, states))
     far = np.abs(chosen[:, :size] - mean) > _FAR * stddev
     rare = (chosen[:, size:] > 0) & (np.exp(log_probs) < _RARE / np.repeat(counts, counts))
-    return np.concatenate([far, rare], 1).any(1)
+    return np.asarray(np.concatenate([far, rare], 1).any(1))

@@ -25,7 +25,8 @@ def function_name(stem: str) -> str:
 
 
 def signature(stem: str) -> str:
-    return f"void {function_name(stem)}(const float *observation, const unsigned char *mask, float *state, float *action)"
+    parameters = "const float *observation, const unsigned char *mask, float *state, float *action"
+    return f"void {function_name(stem)}({parameters})"
 
 
 def observation_parts(team: DeployedTeam) -> dict[str, Array]:

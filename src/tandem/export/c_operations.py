@@ -6,7 +6,7 @@ import collections
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -49,7 +49,8 @@ _REDUCTIONS = {"sum": "add", "prod": "mul", "max": "max", "min": "min", "and": "
 _UNCHANGED = ("stop_gradient", "copy", "copy_p", "optimization_barrier", "device_put", "name")
 _BLOCKS = (32, 8, 4, 1)  # how many of a layer's outputs are summed side by side
 
-Rule = Callable[..., Value | list[Value]]
+Rule = Callable[..., Value | list[Value]]  # of the program, the result's shape, the operands and the options
+R = TypeVar("R", bound=Rule)
 _RULES: dict[str, Rule] = {}
 
 
@@ -163,8 +164,8 @@ def _stretched(shape: Shape, index: Index) -> Index:
     return ["0" if size == 1 else place for size, place in zip(shape, index, strict=False)]
 
 
-def _rule(*names: str) -> Callable[[Rule], Rule]:
-    def register(rule: Rule) -> Rule:
+def _rule(*names: str) -> Callable[[R], R]:
+    def register(rule: R) -> R:
         _RULES.update(dict.fromkeys(names, rule))
         return rule
 
@@ -194,20 +195,20 @@ def _reshape(program: Program, shape: Shape, x: Value, **options: Any) -> Value:
 @_rule("broadcast_in_dim")
 def _broadcast(program: Program, shape: Shape, x: Value, broadcast_dimensions: Shape, **_: object) -> Value:
     if math.prod(shape) == math.prod(x.shape):
-        return _reshape(program, shape, x)  # type: ignore[return-value]
+        return _reshape(program, shape, x)
     x = program.settled(x)
     return _view(x, shape, lambda index: _stretched(x.shape, [index[axis] for axis in broadcast_dimensions]))
 
 
 @_rule("transpose")
-def _transpose(program: Program, shape: Shape, x: Value, permutation: Shape) -> Any:
+def _transpose(program: Program, shape: Shape, x: Value, permutation: Shape) -> Value:
     return _view(x, shape, lambda index: [index[axis] for axis in np.argsort(permutation)])
 
 
 @_rule("slice")
 def _slice(
-    program: Program, shape: Shape, x: Value, start_indices: Shape, strides: Shape | None, **_: object
-) -> Any:
+    program: Program, shape: Shape, x: Value, start_indices: Shape, strides: Sequence[int] | None, **_: object
+) -> Value:
     steps = list(zip(start_indices, strides or [1] * len(shape), strict=True))
     return _view(
         x,
@@ -219,7 +220,7 @@ def _slice(
 @_rule("rev")
 def _reverse(program: Program, shape: Shape, x: Value, dimensions: Shape) -> Value:
     starts = tuple(size - 1 if axis in dimensions else 0 for axis, size in enumerate(shape))
-    return _slice(program, shape, x, starts, [-1 if start else 1 for start in starts])  # type: ignore[return-value]
+    return _slice(program, shape, x, starts, [-1 if start else 1 for start in starts])
 
 
 @_rule("split")
@@ -244,7 +245,7 @@ def _concatenate(program: Program, shape: Shape, *parts: Value, dimension: int) 
 
 
 @_rule("stack")
-def _stack(program: Program, shape: Shape, *parts: Value, axis: int) -> Any:
+def _stack(program: Program, shape: Shape, *parts: Value, axis: int) -> Value:
     rows = [_reshape(program, (*shape[:axis], 1, *shape[axis + 1 :]), part) for part in parts]
     return _concatenate(program, shape, *rows, dimension=axis)
 

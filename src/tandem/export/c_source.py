@@ -69,7 +69,8 @@ def convert(deployed: Deployed, weights: Weights, name: str, stem: str) -> Files
         f"    (void){key};\n" for key in ("observation", "mask", "state") if f"{key}[" not in body
     )
     sections = [
-        f'/* {c_header.ORIGIN} See {stem}.h. */\n#include "{stem}.h"\n\n#include <math.h>\n#include <stdint.h>',
+        f'/* {c_header.ORIGIN} See {stem}.h. */\n#include "{stem}.h"',
+        "#include <math.h>\n#include <stdint.h>",
         constants,
         *helpers(body),
         f"{c_header.signature(stem)}\n{{\n{unused}{body}\n}}\n",

@@ -42,8 +42,8 @@ def export(deployed: Deployed, weights: Weights, path: Path, batch_size: int | N
         )
     except Disagreement as reason:
         raise UsageError(
-            f"The {kind} file failed its check, so none was written: {reason}. If your own code is part of the "
-            "policy, use plainer operations there; a team's policy may read only that team's inputs."
+            f"The {kind} file failed its check, so none was written: {reason}. If your own code is part of "
+            "the policy, use plainer operations there; a team's policy may read only that team's inputs."
         ) from reason.__cause__
     written: list[Path] = []
     try:

@@ -52,14 +52,14 @@ def measure_trials(
     ended = written & ~step.first & ~step.alive & rows.carry.trial.running
     mean = select(ended, sums).sum((0, 1)) / jnp.maximum(ended.sum(), 1)
     statistics = statistics._replace(episode_costs=latest)
-    return follow_costs(settings, learner, statistics, mean, ended.any()), statistics
+    return follow_costs(settings, learner, statistics, mean, jnp.any(ended)), statistics
 
 
 def follow_costs(
     settings: Settings, learner: LearnerState, statistics: Statistics, cost: Array, known: Array
 ) -> LearnerState:
     """`learner` with multipliers that have heard of an episode's mean `cost` [K], if that is `known`."""
-    non_trainable, bounds = learner.non_trainable, np.float32(list(cost_limits_of(settings).values()))
+    non_trainable, bounds = learner.non_trainable, np.array([*cost_limits_of(settings).values()], np.float32)
     state = non_trainable.limits
     assert state is not None
     response = _RESPONSE_ON_POLICY if isinstance(settings, OnPolicy) else _RESPONSE_OFF_POLICY
@@ -83,7 +83,7 @@ def limit_totals(settings: Settings, non_trainable: NonTrainable) -> Totals:
     scales = return_scale(non_trainable.return_peaks["reward"])
     rewards, costs = jnp.split(scales, [len(scales) - len(state.cost)])
     prices, known = state.weights * rewards.mean() / costs, state.measurements > 0
-    totals = {}
+    totals: Totals = {}
     for name, price, cost in zip(cost_limits_of(settings), prices, state.cost, strict=True):
         totals[f"limit/multiplier/{name}"] = jnp.stack([price, 1])
         totals[f"limit/cost/{name}"] = jnp.stack([cost, known])

@@ -17,8 +17,8 @@ _MARGIN = 0.05  # it aims this share below a limit, or else half of its policies
 _INTEGRAL_GAIN = _LARGEST_STEP = 0.4
 _SETTLING = 0.85  # the share of that gain which fades over a run whose measurements are rare
 # Where measurements are frequent, and where the policy has wholly followed one before the next comes.
-_PROPORTIONAL_GAIN = np.float32([2.5, 0.15])
-_SMOOTHING = np.float32([0.25, 0.6])  # what one measurement counts for in the running cost
+_PROPORTIONAL_GAIN = 2.5, 0.15
+_SMOOTHING = 0.25, 0.6  # what one measurement counts for in the running cost
 _SMALL = 0.02  # below this λ moves in equal steps, so that it can reach 0
 _FIRST, _LARGEST = 0.3, 100.0
 

@@ -18,6 +18,7 @@ from tandem.report.statistics import Band, band
 from tandem.training.run import Run
 
 X_LABELS = {"step": "environment steps", "time": "seconds of training"}
+_FROM_LOGS = ("logs/distance", "logs/other_choices")
 
 
 def metric_names(runs: Sequence[Run]) -> list[str]:
@@ -25,10 +26,19 @@ def metric_names(runs: Sequence[Run]) -> list[str]:
 
 
 def choose_metrics(runs: Sequence[Run], asked: Sequence[str] = ()) -> list[str]:
-    """The metrics asked for, where `mpo/temperature` stands for each objective's; by default, the returns."""
+    """The metrics asked for, where `mpo/temperature` stands for each objective's; by default, the returns.
+
+    With limits the default has costs and multipliers too, and from logs the distance from their actions.
+    """
     known = metric_names(runs)
     if not asked:
-        return _returns(runs)
+        measured = "eval/cost/" if any(name.startswith("eval/cost/") for name in known) else "limit/cost/"
+        more = [name for name in known if name.startswith((measured, "limit/multiplier/"))]
+        if offline := [name for run in runs if run.description.get("logs") for name in run.metric_names]:
+            more += [
+                name for name in dict.fromkeys(offline) if name in _FROM_LOGS or name.startswith("critic/q")
+            ]
+        return _returns(runs, required=not more) + more
     chosen = []
     for key in asked:
         matches = [key] if key in known else [name for name in known if name.startswith(f"{key}/")]
@@ -41,7 +51,7 @@ def choose_metrics(runs: Sequence[Run], asked: Sequence[str] = ()) -> list[str]:
     return list(dict.fromkeys(chosen))
 
 
-def _returns(runs: Sequence[Run]) -> list[str]:
+def _returns(runs: Sequence[Run], required: bool) -> list[str]:
     """From evaluations, unless more of the runs have training returns."""
 
     def logged(run: Run, phase: str) -> list[str]:
@@ -52,7 +62,7 @@ def _returns(runs: Sequence[Run]) -> list[str]:
 
     phase = max(("eval", "train"), key=lambda phase: sum(bool(logged(run, phase)) for run in runs))
     names = list(dict.fromkeys(name for run in runs for name in logged(run, phase)))
-    if not names:
+    if required and not names:
         raise UsageError(
             "These runs have logged no return yet. Wait for an episode to end, or choose a --metric from: "
             f"{', '.join(metric_names(runs)) or '(nothing so far)'}."
@@ -80,7 +90,11 @@ def draw_curves(groups: Sequence[Group], metrics: Sequence[str], x: str = "step"
                 if group.env == env and series:
                     partial |= _draw_band(ax, band(series), group.label, colours[group.label])
                     counts.setdefault(group.label, set()).add(len(series))
+            runs = [run for group in groups if group.env == env for run in group.runs]
+            _draw_limits(ax, metric, runs)
             _label_axes(ax, metric, x, env if len(envs) > 1 or len(shown) == 1 else "")
+            if x == "step" and all(run.description.get("logs") for run in runs):
+                ax.set_xlabel("updates")
         if len(envs) == 1 and len(shown) > 1:
             figure.suptitle(envs[0], fontsize=11)
         several = any(max(sizes) > 1 for sizes in counts.values())
@@ -106,6 +120,16 @@ def _draw_band(ax: Axes, curve: Band, label: str, colour: ColorType) -> bool:
     elif curve.runs.max() > 1:
         ax.fill_between(curve.x, low, high, color=colour, alpha=0.18, linewidth=0)
     return not whole.all()
+
+
+def _draw_limits(ax: Axes, metric: str, runs: Sequence[Run]) -> None:
+    phase, _, name = metric.partition("/cost/")
+    limits = {(run.settings.get("cost_limits") or {}).get(name) for run in runs}
+    for limit in limits - {None} if phase in ("eval", "train", "limit") else ():
+        ax.axhline(limit, color="#333333", linestyle="--", linewidth=1, label="limit")
+        ax.annotate(
+            "limit", (1, limit), xycoords=ax.get_yaxis_transform(), ha="right", va="bottom", fontsize=9
+        )
 
 
 def _label_axes(ax: Axes, metric: str, x: str, title: str) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import re
 import types
 import typing
@@ -33,6 +34,7 @@ def convert(value: object, kind: object) -> object:
         if spelling in _NOTHING and type(None) in options:
             return None
     value = value.tolist() if hasattr(value, "tolist") else value
+    value = os.fspath(value) if isinstance(value, os.PathLike) else value
     if isinstance(value, str | int | float) and any(typing.get_origin(option) is tuple for option in options):
         value = [value]  # one item for a list of one
     try:

@@ -33,7 +33,7 @@ def continuous_part(action: Tree) -> Array | None:
 def centres_and_radii(ranges: Ranges) -> tuple[np.ndarray, np.ndarray]:
     """Each is [D]."""
     low, high = np.array(ranges).T
-    return np.float32((high + low) / 2), np.float32((high - low) / 2)
+    return ((high + low) / 2).astype(np.float32), ((high - low) / 2).astype(np.float32)
 
 
 def block_shapes(counts: Sequence[int]) -> list[tuple[int, int]]:

@@ -33,7 +33,8 @@ def log_defaults(recipe: Recipe, logs: Logs | None) -> dict[str, object]:
         return {}
     if logs.narrow_range and recipe.family not in ("MPO", "SAC", "DDPG"):
         raise UsageError(
-            f"'{recipe.name}' cannot go on from a policy with a narrower range of actions: use mpo, sac or td3."
+            f"'{recipe.name}' cannot go on from a policy with a narrower range of actions: use mpo, sac or "
+            "td3."
         )
     defaults = _offline(recipe) if logs.offline else _online(settings, logs)
     if logs.rows:

@@ -41,6 +41,13 @@ def offline_spaces(data: Dataset, settings: Settings) -> EnvSpaces:
         action = _joined(action, source.action)
     length = len(data) / len(data._episodes)
     costs = logged_costs(data, tuple(cost_limits_of(settings)))[~steps.first]
+    for name, column in zip(cost_limits_of(settings), costs.T, strict=True):
+        if not np.ptp(column):
+            logger.warning(
+                "The cost '%s' never varies in the logs, so nothing shows what brings it on, and only "
+                "'closeness' holds the policy to its limit. Give a cost that rises as the danger nears.",
+                name,
+            )
     logs = dataclasses.replace(
         _facts_of(data),
         offline=True,
@@ -53,7 +60,7 @@ def offline_spaces(data: Dataset, settings: Settings) -> EnvSpaces:
 
 
 def online_spaces(found: EnvSpaces, settings: Settings) -> EnvSpaces:
-    """An environment's spaces, with what a new run knows from a Dataset of `demonstrations` or `start_from`."""
+    """An environment's spaces, with what is known from a Dataset of `demonstrations` or `start_from`."""
     data, source = getattr(settings, "demonstrations", None), starting_agent(settings)
     if isinstance(data, Dataset):
         logs, observation = _facts_of(data), data.observation_space
@@ -73,8 +80,8 @@ def online_spaces(found: EnvSpaces, settings: Settings) -> EnvSpaces:
         fits = isinstance(agent.observation, spaces.Box) and agent.observation.shape == observation.shape
     if not fits:
         raise UsageError(
-            f"The environment's observation is {agent.observation}, and the logs' is {list(logs.observations)}. "
-            "Give those as a vector in that order, or as a Dict by those names."
+            f"The environment's observation is {agent.observation}, and the logs' is "
+            f"{list(logs.observations)}. Give those as a vector in that order, or as a Dict by those names."
         )
     return found.with_agent(logs=logs, observation=observation)
 
@@ -92,7 +99,7 @@ def starting_agent(settings: Settings) -> AgentSpaces | None:
 
 def require_same_logs(folder: RunFolder, data: object) -> None:
     """`data` is what the call that resumes the run was given, which may be no Dataset."""
-    stored = EnvSpaces.from_json(spaces).logs if (spaces := folder.description().get("spaces")) else None
+    stored = EnvSpaces.from_json(known).logs if (known := folder.description().get("spaces")) else None
     if isinstance(data, Dataset) and data._digest != (stored and stored.digest):
         raise UsageError(
             f"{folder.path} holds a run that did not learn from these logs. Resume it with its own, or begin "

@@ -32,7 +32,7 @@ from tandem.training.task_defaults import with_task_defaults
 def assemble_offline(
     recipe: Recipe, data: Dataset | None, earlier: RunFolder | None
 ) -> tuple[Recipe, Actor, JsonObject]:
-    """The settled recipe, its actor, and what describes the logs. A run that resumes may do without `data`."""
+    """The settled recipe, its actor, and what describes the logs. A resumed run can do without `data`."""
     if earlier:
         require_same_logs(earlier, data)
         stored = earlier.description()

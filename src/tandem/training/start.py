@@ -117,7 +117,7 @@ def claim_folder(recipe: Recipe, out: str | PathLike[str] | None, resume: bool, 
 
 
 def spaces_to_train_for(earlier: RunFolder | None, found: EnvSpaces, settings: Settings) -> EnvSpaces:
-    """The environment's spaces with what is known of logs or, to resume the run in `earlier`, as it knew them."""
+    """The `found` spaces with what is known of logs or, to resume the run in `earlier`, as it knew them."""
     from tandem.training.log_spaces import online_spaces, require_same_logs
 
     if earlier is None:

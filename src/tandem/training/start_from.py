@@ -21,7 +21,7 @@ from tandem.learn.actor import Actor
 from tandem.learn.algorithm import Rescaling
 from tandem.learn.learner import NonTrainable, Parameters
 from tandem.learn.normalizers import RETURN_RANGE, return_scale
-from tandem.settings.common import Settings
+from tandem.settings.common import Settings, cost_limits_of
 from tandem.settings.storage import JsonObject, to_json
 from tandem.spaces.spec import narrow_range
 from tandem.storage.arrays import under
@@ -58,7 +58,7 @@ def starting_point(actor: Actor) -> tuple[Parameters, NonTrainable] | None:
         alike = family == about["family"] and all(
             stored.get(name) == now.get(name) for name in _WHAT_IS_LEARNT
         )
-        alike &= sorted(stored.get("cost_limits") or ()) == sorted(now.get("cost_limits") or ())
+        alike &= sorted(about["settings"].get("cost_limits") or ()) == list(cost_limits_of(actor.settings))
         same_units = stored["normalize_returns"] == now["normalize_returns"]
         parameters, copied = actor.learner.initial_parameters(), {}
         carried = [name for name in parameters if name not in actor.algorithm.explores_with]
@@ -69,7 +69,9 @@ def starting_point(actor: Actor) -> tuple[Parameters, NonTrainable] | None:
             try:
                 saved = under(arrays, f"parameters.{name}")
                 if (names := parameters[name].keys()) != saved.keys() and narrow_range(actor.interface.spec):
-                    residual = {key: parameters[name][key] for key in names if key.startswith("residual.")}
+                    residual = {
+                        key: np.asarray(parameters[name][key]) for key in names if key.startswith("residual.")
+                    }
                     saved = {f"head.{key}": array for key, array in saved.items()} | residual
                 copied[name] = fill(parameters[name], saved, f"that run's '{name}' does not fit this one's")
             except UsageError:

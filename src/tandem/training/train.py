@@ -169,7 +169,7 @@ def _prepare(
         )
     # A run that has begun with a misspelt name still resumes, and is warned as it ends.
     if not earlier or earlier.settings()["best_metric"] != recipe.settings.best_metric:
-        require_known_best_metric(runtime.cycle, filter(None, [factory, evaluator and eval_factory]))
+        require_known_best_metric(runtime.cycle, filter(None, [factory, eval_factory if evaluator else None]))
 
     # Last of all, so that a refused run leaves no folder behind.
     folder = earlier or start.claim_folder(recipe, out, False, about["env_label"])
@@ -183,7 +183,7 @@ def _prepare(
 def assemble_for(
     recipe: Recipe, env: Any, earlier: RunFolder | None, stack: contextlib.ExitStack, watch: Watch
 ) -> tuple[Recipe, Actor, EnvFactory | None, JsonObject]:
-    """The settled recipe, its actor, what makes the environment unless `env` is logs, and what describes it."""
+    """The settled recipe, its actor, a factory unless `env` is logs, and what describes `env`."""
     from tandem.data.dataset import Dataset
     from tandem.envs.factory import EnvFactory
     from tandem.training.offline import assemble_offline
