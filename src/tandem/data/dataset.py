@@ -6,6 +6,7 @@ import copy
 import functools
 import hashlib
 import logging
+import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
@@ -100,9 +101,14 @@ class Dataset:
             _require_episodes(episodes, columns)
             records = read_episodes(episodes, columns.costs)
             possible = possible_actions(records, space, ())
-        self._steps, missing = cut(records, possible)
+        steps, missing = cut(records, possible)
         self._read = {"rows": len(records.order.rows), "missing": missing, "gaps": records.order.gaps}
+        observation = records.observation
         del records
+        self._steps = steps._replace(
+            observation=jax.tree.map(operator.itemgetter(steps.observation), observation)
+        )
+        del observation, steps
         if not len(self):
             raise UsageError(
                 f"No two rows in turn are whole and of one episode, so there is nothing to learn from. {self}"

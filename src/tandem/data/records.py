@@ -67,6 +67,7 @@ def cut(records: Records, possible: np.ndarray) -> tuple[Steps, int]:
     """The steps, and how many rows had a missing value. `possible` [N] is false for an action that cannot be.
 
     A transition needs its own row whole, and the next row's observation unless it ends the episode.
+    The steps' observations are only the records' row numbers, so that the rest can be freed before the copy.
     """
     rows, episode, follows, present, _ = records.order
     count = len(records.terminated)
@@ -85,9 +86,9 @@ def cut(records: Records, possible: np.ndarray) -> tuple[Steps, int]:
     first = np.roll(last, 1)
     seen = rows[places + (last & goes_on[places])]
     causes = rows[np.where(first, places, np.roll(places, 1))]
-    observation, mask = jax.tree.map(lambda leaf: leaf[seen], (records.observation, records.mask))
+    mask = jax.tree.map(lambda leaf: leaf[seen], records.mask)
     action, reward, costs = jax.tree.map(
         lambda leaf: leaf[causes], (records.action, records.reward, records.costs)
     )
-    steps = Steps(observation, mask, action, reward, costs, first, last & terminated[places], episode[places])
+    steps = Steps(seen, mask, action, reward, costs, first, last & terminated[places], episode[places])
     return steps, int((~observed | ~(acted | final)).sum())

@@ -21,6 +21,7 @@ VIEW = "logs"
 _HEADER_WITHIN = 200  # lines
 _SAMPLE_LINES = 50
 _MOST_CHARACTERS = 1_000_000  # in one of those
+_CACHE = "200MB"  # or DuckDB would keep all of the text that it has read
 _NOT_TEXT = {
     b"PK\x03\x04": "a workbook or an archive",
     b"\xd0\xcf\x11\xe0": "a workbook",
@@ -90,12 +91,13 @@ def _open_text(
     require_room(
         Path(text.name).stat().st_size * len(below) // max(len("".join(below).encode(text.encoding)), 1)
     )
-    rows, path = 0, scratch / "table.csv"
+    rows, path = 1, scratch / "table.csv"
     with path.open("w", encoding="utf-8", newline="") as copy:
-        for lines in itertools.chain([below], iter(functools.partial(text.readlines, 2**20), [])):
+        for part in itertools.chain(["".join(below)], iter(lambda: text.read(2**20) + next_line(), "")):
             # DuckDB would skip an empty line, and then number the rows otherwise than the user's file does.
-            copy.writelines(" \n" if line == "\n" else line for line in lines)
-            rows += len(lines)
+            copy.write(re.sub("\n(?=\n)", "\n ", "\n" + part)[1:])
+            rows += part.count("\n")
+    connection.execute(f"SET memory_limit = '{_CACHE}'")
     connection.read_csv(
         glob.escape(str(path)),
         columns={f"c{index}": "VARCHAR" for index in range(len(header))},

@@ -212,15 +212,16 @@ class _Reader:
         if len(self._text) < len(self._source.types):
             return "false"
         everything = f"concat({', '.join(f'c{place}' for place in self._text)})"
-        return f"{cells.trimmed(everything)} = '' OR regexp_matches(coalesce(c0, ''), '{_TOTALS}', 'i')"
+        empty = f"{cells.trimmed(everything)} = '' OR regexp_matches(coalesce(c0, ''), '{_TOTALS}', 'i')"
+        # Most rows start with a digit, which settles it quickly.
+        return f"CASE WHEN c0 >= '0' AND c0 < ':' THEN false ELSE {empty} END"
 
     def _label(self) -> str:
         """A number for each episode's name, and 0 where that is missing."""
         if self._columns.episode is None:
             return "0"
         text = f"c{self._places[self._columns.episode]}::VARCHAR"
-        digest = f"(hash({cells.trimmed(text)}) % 4294967295 + 1)::UINTEGER"
-        return f"CASE WHEN {cells.trimmed(text)} <> '' THEN {digest} END"
+        return f"(nullif(hash(coalesce(trim({text}), '')), hash('')) % 4294967295 + 1)::UINTEGER"
 
     @staticmethod
     def _is_units_row(
