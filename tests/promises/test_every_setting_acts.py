@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 from goal_envs import Reach
 from gymnasium import spaces
+from limit_envs import Wear
 from parts_envs import Far
 from resumable import REPLAY, TINY, Drift, Faulty, stop_at, untimed
 from team_envs import Scripted
@@ -257,6 +258,8 @@ SITUATIONS = [
     (functools.partial(rows_of_a_run, "td3", Far, action_range=(-1, 1)), {"action_range": (-9, 9)}),
     (functools.partial(spaces_of, "ALE/Pong-v5"), {"atari_preprocessing": False}),
     (functools.partial(spaces_of, "Foraging-5x5-2p-1f-v3"), {"several_agents": False}),
+    (functools.partial(rows_of_a_run, "sac", Wear), {"cost_limits": {"wear": 0.1}}),
+    (functools.partial(rows_of_a_run, demonstrations=tandem.Dataset([EPISODE])), {"closeness": 0}),
     (rows_after_another_run, {"start_from": "earlier"}),
     (rows_of_a_resumed_run, {"replay_episodes": False}),
     (compilations, {"jit": False, "max_retraces": 1}),

@@ -43,6 +43,7 @@ def number(column: str, mark: str | None) -> str:
     """`mark` is the decimal mark. Where that is unknown, neither mark may group thousands."""
     decimal, grouping = mark or ".", (_OTHER[mark] if mark else "") + f"''’{_SPACES}"
     text = f"lower(replace({trimmed(column)}, '\N{MINUS SIGN}', '-'))"
+    text = rf"regexp_replace({text}, '^(?:\((.*)\)|(.*\d)-)$', '-\1\2')"  # accountants' (1.5) and 1.5-
     grouped = rf"[-+]?([1-9]\d{{0,2}}([{grouping}]\d{{3}})+|\d*)([{decimal}]\d*)?(e[-+]?\d+)?"
     digits = f"replace(regexp_replace({text}, '[{grouping}]', '', 'g'), ',', '.')"
     usual = column if decimal == "." else f"translate({column}, ',.', '.?')"

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import psutil
+from rich.filesize import decimal
 
 from tandem.data import cells
 from tandem.data.names import place_of, plain
@@ -66,8 +67,8 @@ def read_table(table: object, columns: Columns) -> Records:
         size, free = rows * 4 * (len(columns.names) + 2), psutil.virtual_memory().available
         if _ROOM * size > free:
             raise UsageError(
-                f"Its {rows:,} or so rows make {size / 1e9:.1f} GB of arrays, which take {_ROOM} times that "
-                f"to load, and {free / 1e9:.1f} GB of memory is free. Use fewer rows or columns."
+                f"Its {rows:,} or so rows make {decimal(size)} of arrays, which take {_ROOM} times that "
+                f"to load, and {decimal(free)} of memory is free. Use fewer rows or columns."
             )
 
     source = None
@@ -227,10 +228,10 @@ class _Reader:
     def _is_units_row(
         values: dict[str, np.ma.MaskedArray], skipped: np.ma.MaskedArray, start: int
     ) -> np.ndarray:
-        """The table's first row is, if it has text and no number."""
+        """The table's first row is, if it has no number."""
         flags, first = np.zeros(len(skipped), bool), int(skipped.argmin())
         row = np.ma.concatenate([column[first : first + 1] for column in values.values()])
-        flags[first] = start == 0 and np.ma.is_masked(row) and np.isnan(row.filled(np.nan)).all()
+        flags[first] = start == 0 and np.isnan(row.filled(np.nan)).all()
         return flags
 
     def _flags(self, values: np.ndarray, kept: np.ndarray) -> np.ndarray:

@@ -91,8 +91,9 @@ def estimate(
         not cover. `doubts` lists any reasons not to believe the figures. Print it for all that in words.
 
     Example:
-        run = tandem.train("td3", data, steps=1000)
-        print(tandem.estimate(run.policy, held_out))
+        steps = {"observations": [[0], [0]], "terminated": True}
+        data = tandem.Dataset([steps | {"actions": [n % 2], "rewards": [n % 2]} for n in range(50)])
+        print(tandem.estimate(lambda observation: 1, data))
     """
     if not isinstance(data, Dataset):
         raise UsageError(f"`estimate` needs logs as a tandem.Dataset, not {data!r:.80}.")

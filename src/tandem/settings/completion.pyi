@@ -119,6 +119,8 @@ class DDPG(ddpg.DDPG):
             `compute_reward`.
         demonstrations (Any, default None): Episodes to load into replay: a local Minari data set's id
             or folder or, in Python, a list.
+        closeness (float, default 0.0): How near the policy stays to a Dataset's actions: higher is
+            nearer, and 0 sets it free. With a Dataset the default is 1.
         eval_every (int | None, default None): Steps between evaluations: 0 for never; by default a
             tenth of the run.
         eval_episodes (int, default 10): Episodes in each evaluation.
@@ -235,6 +237,7 @@ class DDPG(ddpg.DDPG):
         burn_in: int = 0,
         hindsight: bool = False,
         demonstrations: Any = None,
+        closeness: float = 0.0,
         eval_every: int | None = None,
         eval_episodes: int = 10,
         eval_env: Any = None,
@@ -382,6 +385,8 @@ class MADDPG(maddpg.MADDPG):
             `compute_reward`.
         demonstrations (Any, default None): Episodes to load into replay: a local Minari data set's id
             or folder or, in Python, a list.
+        closeness (float, default 0.0): How near the policy stays to a Dataset's actions: higher is
+            nearer, and 0 sets it free. With a Dataset the default is 1.
         eval_every (int | None, default None): Steps between evaluations: 0 for never; by default a
             tenth of the run.
         eval_episodes (int, default 10): Episodes in each evaluation.
@@ -502,6 +507,7 @@ class MADDPG(maddpg.MADDPG):
         burn_in: int = 0,
         hindsight: bool = False,
         demonstrations: Any = None,
+        closeness: float = 0.0,
         eval_every: int | None = None,
         eval_episodes: int = 10,
         eval_env: Any = None,
@@ -618,6 +624,8 @@ class MPO(mpo.MPO):
         objectives (Any, default ()): Names for a reward vector's parts, then any added objectives.
         reward_weights (tuple[float, ...] | dict[str, float] | None, default None): Weights that make
             several objectives one reward, in order or by name.
+        cost_limits (dict[str, float] | None, default None): Limits on the mean over episodes of the sum
+            of a value of `info`, e.g. {"wear": 2.5}.
         frame_stack (int, default 1): How many of the latest observations the policy sees.
         critic_only (tuple[str, ...], default ()): Observation keys that the policy never sees.
         max_items (int | None, default None): The length to which `Sequence` observations are padded.
@@ -671,6 +679,8 @@ class MPO(mpo.MPO):
             `compute_reward`.
         demonstrations (Any, default None): Episodes to load into replay: a local Minari data set's id
             or folder or, in Python, a list.
+        closeness (float, default 0.0): How near the policy stays to a Dataset's actions: higher is
+            nearer, and 0 sets it free. With a Dataset the default is 1.
         eval_every (int | None, default None): Steps between evaluations: 0 for never; by default a
             tenth of the run.
         eval_episodes (int, default 10): Episodes in each evaluation.
@@ -768,6 +778,7 @@ class MPO(mpo.MPO):
         max_episode_steps: int | None = None,
         objectives: Any = (),
         reward_weights: tuple[float, ...] | dict[str, float] | None = None,
+        cost_limits: dict[str, float] | None = None,
         frame_stack: int = 1,
         critic_only: tuple[str, ...] = (),
         max_items: int | None = None,
@@ -806,6 +817,7 @@ class MPO(mpo.MPO):
         burn_in: int = 0,
         hindsight: bool = False,
         demonstrations: Any = None,
+        closeness: float = 0.0,
         eval_every: int | None = None,
         eval_episodes: int = 10,
         eval_env: Any = None,
@@ -888,6 +900,8 @@ class PPO(ppo.PPO):
         objectives (Any, default ()): Names for a reward vector's parts, then any added objectives.
         reward_weights (tuple[float, ...] | dict[str, float] | None, default None): Weights that make
             several objectives one reward, in order or by name.
+        cost_limits (dict[str, float] | None, default None): Limits on the mean over episodes of the sum
+            of a value of `info`, e.g. {"wear": 2.5}.
         teams (dict[str, tuple[str, ...]] | Literal['shared', 'separate'], default 'shared'): Who shares
             weights: agents with equal spaces, none, or lists of agents by team name.
         team_reward (Literal['sum', 'mean'], default 'sum'): How agents' rewards combine, in training
@@ -1002,6 +1016,7 @@ class PPO(ppo.PPO):
         max_episode_steps: int | None = None,
         objectives: Any = (),
         reward_weights: tuple[float, ...] | dict[str, float] | None = None,
+        cost_limits: dict[str, float] | None = None,
         teams: dict[str, tuple[str, ...]] | Literal["shared", "separate"] = "shared",
         team_reward: Literal["sum", "mean"] = "sum",
         rewards: Literal["individual", "team"] = "individual",
@@ -1158,6 +1173,8 @@ class QLearning(q_learning.QLearning):
             `compute_reward`.
         demonstrations (Any, default None): Episodes to load into replay: a local Minari data set's id
             or folder or, in Python, a list.
+        closeness (float, default 0.0): How near the policy stays to a Dataset's actions: higher is
+            nearer, and 0 sets it free. With a Dataset the default is 1.
         eval_every (int | None, default None): Steps between evaluations: 0 for never; by default a
             tenth of the run.
         eval_episodes (int, default 10): Episodes in each evaluation.
@@ -1265,6 +1282,7 @@ class QLearning(q_learning.QLearning):
         burn_in: int = 0,
         hindsight: bool = False,
         demonstrations: Any = None,
+        closeness: float = 0.0,
         eval_every: int | None = None,
         eval_episodes: int = 10,
         eval_env: Any = None,
@@ -1352,6 +1370,8 @@ class SAC(sac.SAC):
         objectives (Any, default ()): Names for a reward vector's parts, then any added objectives.
         reward_weights (tuple[float, ...] | dict[str, float] | None, default None): Weights that make
             several objectives one reward, in order or by name.
+        cost_limits (dict[str, float] | None, default None): Limits on the mean over episodes of the sum
+            of a value of `info`, e.g. {"wear": 2.5}.
         frame_stack (int, default 1): How many of the latest observations the policy sees.
         critic_only (tuple[str, ...], default ()): Observation keys that the policy never sees.
         max_items (int | None, default None): The length to which `Sequence` observations are padded.
@@ -1405,6 +1425,8 @@ class SAC(sac.SAC):
             `compute_reward`.
         demonstrations (Any, default None): Episodes to load into replay: a local Minari data set's id
             or folder or, in Python, a list.
+        closeness (float, default 0.0): How near the policy stays to a Dataset's actions: higher is
+            nearer, and 0 sets it free. With a Dataset the default is 1.
         eval_every (int | None, default None): Steps between evaluations: 0 for never; by default a
             tenth of the run.
         eval_episodes (int, default 10): Episodes in each evaluation.
@@ -1483,6 +1505,7 @@ class SAC(sac.SAC):
         max_episode_steps: int | None = None,
         objectives: Any = (),
         reward_weights: tuple[float, ...] | dict[str, float] | None = None,
+        cost_limits: dict[str, float] | None = None,
         frame_stack: int = 1,
         critic_only: tuple[str, ...] = (),
         max_items: int | None = None,
@@ -1521,6 +1544,7 @@ class SAC(sac.SAC):
         burn_in: int = 0,
         hindsight: bool = False,
         demonstrations: Any = None,
+        closeness: float = 0.0,
         eval_every: int | None = None,
         eval_episodes: int = 10,
         eval_env: Any = None,
