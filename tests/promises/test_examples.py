@@ -165,3 +165,12 @@ def test_the_notebook_swings_the_pendulum_up():
         if cell["cell_type"] == "code":
             exec("".join(cell["source"]), names)
     assert names["total"] > -400
+
+
+@pytest.mark.slow
+def test_the_dryer_goes_from_its_log_to_c_within_its_limit(example):
+    dryer = example("logs_to_c")
+    found, scores, error = dryer.main()
+    assert found.difference["return"]["low"] > 0 and not found.doubts
+    assert scores["difference"]["return"]["low"] > 0 and scores["limits"]["Gas"]["mean"] <= dryer.GAS_LIMIT
+    assert abs(error) < 1e-3
