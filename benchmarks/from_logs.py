@@ -68,7 +68,7 @@ def online(task: str, seed: int, out: str) -> dict[str, Any]:
     return {"policy": round(tandem.evaluate(run.policy, ENVS[task])["mean_return"], 1)}
 
 
-def coverage(out: str, data_sets: int = 60) -> dict[str, Any]:
+def coverage(out: str, data_sets: int = 40) -> dict[str, Any]:
     """Each has 50 episodes of a controller that goes left, but at random in 80% of its steps."""
     right = np.array([1.0, 1, 1, 1, 1, 0])
     truth = {"policy": tasks.Chain.value(right), "logged": tasks.Chain.value(np.full(6, 0.4))}
@@ -112,7 +112,7 @@ def ranking(seed: int, out: str) -> dict[str, Any]:
 
 
 def speed_limit(seed: int, out: str) -> dict[str, Any]:
-    run = train("mpo", tasks.SpeedLimit, out, steps=200_000, seed=seed, cost_limits={"speeding": 50})
+    run = train("mpo", tasks.SpeedLimit, out, steps=100_000, seed=seed, cost_limits={"speeding": 50})
     figures = {}
     for checkpoint in ("final", "best"):
         means = tandem.evaluate(tandem.load(run, checkpoint), tasks.SpeedLimit, episodes=30)["means"]

@@ -65,7 +65,7 @@ def controller(observation: np.ndarray) -> list[float]:
 def write_log(path: str, batches: int = 300) -> None:
     """The operators have added test steps to the burner, without which little could be learnt."""
     plant, random, time = Dryer(), np.random.default_rng(0), datetime.datetime(2024, 3, 14)
-    with open(path, "w", newline="", encoding="utf-8") as file:
+    with Path(path).open("w", newline="", encoding="utf-8") as file:
         table = csv.writer(file)
         table.writerow(["Time", "Batch", "Moisture %", "Feed %", "Burner %", "Profit", "Gas"])
         for batch in range(batches):

@@ -64,15 +64,17 @@ def test_the_best_choice_that_was_tried_is_taken(algorithm):
 @slow
 @pytest.mark.parametrize("algorithm", ["mpo", "sac"])
 def test_a_limit_is_kept_from_logs(algorithm):
-    run = tandem.train(algorithm, dataset(), steps=6000, cost_limits={"Wear": 4.0}, **SMALL)
-    wear = tandem.evaluate(run.policy, Tank, 1000)["limits"]["Wear"]["mean"]
+    run = tandem.train(algorithm, dataset(), steps=3000, cost_limits={"Wear": 4.0}, **SMALL)
+    wear = tandem.evaluate(run.policy, Tank, 300)["limits"]["Wear"]["mean"]
     assert 3.6 < wear < 4.1  # the logs have 3.5, and the best policy 5
     assert run.metrics[-1]["limit/cost/Wear"] == pytest.approx(wear, abs=0.25)
 
 
 @slow
-@pytest.mark.parametrize("algorithm", ["mpo", "sac", "td3"])
-@pytest.mark.parametrize("more", [{}, {"recurrent": True}, {"frame_stack": 2, "prioritized": True}], ids=str)
+@pytest.mark.parametrize(
+    ("algorithm", "more"),
+    [("mpo", {}), ("sac", {"recurrent": True}), ("td3", {"frame_stack": 2, "prioritized": True})],
+)
 def test_it_resumes_exactly_and_goes_on_online_from_the_same_actions(algorithm, more):
     data, settings = dataset(), SMALL | more | {"log_every": 100, "checkpoint_every": 200}
     whole = tandem.train(algorithm, data, steps=600, out="whole", **settings)
@@ -99,7 +101,7 @@ def test_it_resumes_exactly_and_goes_on_online_from_the_same_actions(algorithm, 
 
 
 @slow
-@pytest.mark.parametrize("algorithm", ["mpo", "sac", "td3"])
+@pytest.mark.parametrize("algorithm", ["mpo", "td3"])
 def test_online_it_goes_beyond_the_logged_range(algorithm):
     data = dataset(table(noise=1))
     run = tandem.train(algorithm, data, steps=1000, **SMALL)

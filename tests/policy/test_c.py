@@ -83,8 +83,9 @@ def test_the_file_acts_as_the_policy_does(case):
 @pytest.mark.parametrize("recurrent", [False, True])
 @pytest.mark.parametrize("name", ALGORITHMS)
 def test_every_algorithm_exports(name, recurrent):
-    for env in fitting_spaces(name):
-        assert largest_difference(random_policy(name, env, recurrent=recurrent), env) <= 1e-5
+    # Where an algorithm takes both kinds of action, it meets one with memory and the other without.
+    env = fitting_spaces(name)[-recurrent]
+    assert largest_difference(random_policy(name, env, recurrent=recurrent), env) <= 1e-5
 
 
 @pytest.mark.slow

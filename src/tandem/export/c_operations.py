@@ -12,7 +12,17 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
 
-from tandem.export.c_program import Index, NoCounterpart, Program, Value, affine, c_type, in_array, loops
+from tandem.export.c_program import (
+    Index,
+    NoCounterpart,
+    Program,
+    Value,
+    affine,
+    c_type,
+    in_array,
+    indented,
+    loops,
+)
 from tandem.types import Shape
 
 # Those of libm have an f appended.
@@ -47,7 +57,7 @@ _ENTRYWISE = {
 }
 _REDUCTIONS = {"sum": "add", "prod": "mul", "max": "max", "min": "min", "and": "and", "or": "or"}
 _UNCHANGED = ("stop_gradient", "copy", "copy_p", "optimization_barrier", "device_put", "name")
-_BLOCKS = (32, 8, 4, 1)  # how many of a layer's outputs are summed side by side
+_BLOCKS = (32, 8, 4, 2, 1)  # how many of a layer's outputs are summed side by side
 
 Rule = Callable[..., Value | list[Value]]  # of the program, the result's shape, the operands and the options
 R = TypeVar("R", bound=Rule)
@@ -268,13 +278,8 @@ def _fold(
         def step(k: Index) -> list[str]:
             return [f"total = {_ENTRYWISE[operation].format('total', term(index, k), type=target.type)};"]
 
-        return [
-            "{",
-            f"{target.type} total = {first};",
-            *loops(inner, step, "k"),
-            f"{target.at(index)} = total;",
-            "}",
-        ]
+        lines = [f"{target.type} total = {first};", *loops(inner, step, "k"), f"{target.at(index)} = total;"]
+        return ["{", *indented(lines), "}"]
 
     return program.write(target, loops(target.shape, entry))
 

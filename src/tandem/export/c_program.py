@@ -73,7 +73,7 @@ def loops(shape: Shape, body: Callable[[Index], Sequence[str]], letter: str = "i
     lines = list(body(index))
     for name, size in reversed(list(zip(index, shape, strict=True))):
         if size != 1:
-            lines = [f"for (long {name} = 0; {name} < {size}; ++{name}) {{", *_indented(lines), "}"]
+            lines = [f"for (long {name} = 0; {name} < {size}; ++{name}) {{", *indented(lines), "}"]
     return lines
 
 
@@ -102,7 +102,7 @@ class Program:
     def write(self, target: Value, lines: Sequence[str]) -> Value:
         """Add `lines` that set entries of `target`."""
         assert target.name is not None
-        self._statements.append((target.name, "\n".join(_indented(lines))))
+        self._statements.append((target.name, "\n".join(indented(lines))))
         return target
 
     def copy(self, target: Value, value: Value, place: Callable[[Index], Index] = lambda same: same) -> Value:
@@ -132,7 +132,7 @@ class Program:
         used = set(_CONSTANT.findall(body))
         constants = [_definition(name, array) for name, array in self._constants.items() if name in used]
         stack = 4 * sum(size for _, size in arrays.values())
-        return "\n\n".join(constants), "\n".join([*_indented(declarations), "", body]), stack
+        return "\n\n".join(constants), "\n".join([*indented(declarations), "", body]), stack
 
     def _shared_arrays(self, statements: Sequence[str]) -> tuple[dict[str, str], dict[str, tuple[str, int]]]:
         """Values that are never needed at once share an array, since a microcontroller's stack is small."""
@@ -154,9 +154,9 @@ class Program:
 def _definition(name: str, array: np.ndarray) -> str:
     numbers = textwrap.wrap(", ".join(map(literal, array.flat)), 104, break_on_hyphens=False)
     return "\n".join(
-        [f"static const {c_type(array.dtype)} {name}[{array.size}] = {{", *_indented(numbers), "};"]
+        [f"static const {c_type(array.dtype)} {name}[{array.size}] = {{", *indented(numbers), "};"]
     )
 
 
-def _indented(lines: Sequence[str]) -> list[str]:
+def indented(lines: Sequence[str]) -> list[str]:
     return [f"    {line}" for line in lines]

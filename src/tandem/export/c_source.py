@@ -37,7 +37,9 @@ def convert(deployed: Deployed, weights: Weights, name: str, stem: str) -> Files
     leading = (1, len(team.agents)) if team.agents else (1,)
 
     def policy(observation: Array, mask: Array, state: Array) -> tuple[Array, ...]:
-        usable = jnp.isfinite(observation).all(-1) & jnp.isfinite(state).all(-1)
+        usable = jnp.isfinite(observation).all(-1)
+        if sizes["state"]:
+            usable &= jnp.isfinite(state).all(-1)
         given = _unpacked(jnp.where(usable[..., None], observation, 0), blanks)
         if sizes["mask"]:
             given[MASK_KEY] = mask != 0

@@ -56,9 +56,17 @@ def measure_trials(
 
 
 def follow_costs(
-    settings: Settings, learner: LearnerState, statistics: Statistics, cost: Array, known: Array
+    settings: Settings,
+    learner: LearnerState,
+    statistics: Statistics,
+    cost: Array,
+    known: Array,
+    exact: bool = False,
 ) -> LearnerState:
-    """`learner` with multipliers that have heard of an episode's mean `cost` [K], if that is `known`."""
+    """`learner` with multipliers that have heard of an episode's mean `cost` [K], if that is `known`.
+
+    An `exact` cost is a smooth estimate, and not a few episodes' measurement.
+    """
     non_trainable, bounds = learner.non_trainable, np.array([*cost_limits_of(settings).values()], np.float32)
     state = non_trainable.limits
     assert state is not None
@@ -67,7 +75,9 @@ def follow_costs(
     progress = jnp.minimum(non_trainable.steps / (settings.schedule_steps or settings.steps), 1).astype(
         jnp.float32
     )
-    moved = limits.after_measuring(state, cost, bounds, pace, progress)._replace(measured_at=learner.updates)
+    moved = limits.after_measuring(state, cost, bounds, pace, progress, exact)._replace(
+        measured_at=learner.updates
+    )
     state = select(known, moved, state)
     # Without `normalize_returns`, the critics' units are the environment's.
     sizes = statistics.rewards["reward"].recent_peak / return_scale(non_trainable.return_peaks["reward"])

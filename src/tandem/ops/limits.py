@@ -15,6 +15,7 @@ from tandem.types import Array
 
 _MARGIN = 0.05  # it aims this share below a limit, or else half of its policies would be over
 _INTEGRAL_GAIN = _LARGEST_STEP = 0.4
+_EXACT_GAIN = 8.0
 _SETTLING = 0.85  # the share of that gain which fades over a run whose measurements are rare
 # Where measurements are frequent, and where the policy has wholly followed one before the next comes.
 _PROPORTIONAL_GAIN = 2.5, 0.15
@@ -40,18 +41,21 @@ class Multipliers(NamedTuple):
 
 
 def after_measuring(
-    state: Multipliers, cost: Array, limits: Array, pace: Array, progress: Array
+    state: Multipliers, cost: Array, limits: Array, pace: Array, progress: Array, exact: bool = False
 ) -> Multipliers:
     """Take in an episode's mean `cost` [K].
 
     `pace`, from 0 to 1, is how far the policy has had time to follow since the last measurement. `progress`
-    is the run's.
+    is the run's. An `exact` cost has next to no noise, so small errors in it can be followed harder.
     """
     gain, smoothing = (fast + pace * (slow - fast) for fast, slow in (_PROPORTIONAL_GAIN, _SMOOTHING))
     earlier = jnp.where(state.measurements > 0, state.cost, cost)
     smoothed = earlier + smoothing * (cost - earlier)
-    # Linear in the new cost, so that rare large ones count in full.
-    step = _INTEGRAL_GAIN * pace * (1 - _SETTLING * progress * pace) * _relative_error(cost, earlier, limits)
+    error = _relative_error(cost, earlier, limits)
+    if exact:
+        step = _INTEGRAL_GAIN * pace * (1 - _SETTLING * progress) * jnp.tanh(_EXACT_GAIN * error)
+    else:  # linear in the new cost, so that rare large ones count in full
+        step = _INTEGRAL_GAIN * pace * (1 - _SETTLING * progress * pace) * error
     step = jnp.clip(step, -_LARGEST_STEP, _LARGEST_STEP)
     return state._replace(
         integral=jnp.clip(state.integral + step, 0, np.log1p(_LARGEST / _SMALL).item()),

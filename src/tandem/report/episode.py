@@ -76,7 +76,7 @@ def _entries(name: str, array: Array, columns: Sequence[str]) -> Iterator[tuple[
 
 def write_episode(traces: Mapping[str, Trace], title: str, path: Path) -> None:
     """A panel for each entry, with a line for each trace."""
-    colours = figures.colours(traces)
+    colours, dashes = figures.colours(traces), dict(zip(traces, ("-", "--"), strict=False))
     names = {
         kind: list(dict.fromkeys(name for trace in traces.values() for name in getattr(trace, kind)))
         for kind in ("observations", "actions")
@@ -88,14 +88,19 @@ def write_episode(traces: Mapping[str, Trace], title: str, path: Path) -> None:
             for label, trace in traces.items():
                 points = np.reshape(getattr(trace, kind).get(name, []), (-1, 2))
                 held = "steps-post" if kind == "actions" else "default"
-                ax.plot(*points.T, color=colours[label], drawstyle=held, linewidth=1.2)
+                ax.plot(
+                    *points.T, color=colours[label], drawstyle=held, linewidth=1.2, linestyle=dashes[label]
+                )
             ax.set_ylabel(textwrap.fill(name, 18), fontweight="bold" if kind == "actions" else "normal")
             if ax is not axes[0]:
                 ax.sharex(axes[0])
         axes[-1].set_xlabel("environment steps")
         figure.suptitle(textwrap.fill(title, 70), fontsize=11)
         more = sum(map(len, names.values())) - len(shown)
-        entries = {label: Line2D([], [], color=colour, linewidth=2) for label, colour in colours.items()}
+        entries = {
+            label: Line2D([], [], color=colour, linewidth=2, linestyle=dashes[label])
+            for label, colour in colours.items()
+        }
         figures.add_legend(
             figure, entries, "Actions are in bold" + (f"; {more} more entries are left out" if more else "")
         )
