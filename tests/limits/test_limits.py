@@ -108,7 +108,7 @@ def test_the_best_policy_keeps_the_limits_or_the_run_says_that_none_does(caplog)
         ("sac", JaxWear, REPLAY),
         ("ppo", Wear, {"rollout": 20}),
         ("dmpo", Wear, REPLAY | {"subprocesses": 1}),
-        ("sac", Wear, REPLAY | {"workers": 1}),
+        ("sac", Wear, REPLAY | {"workers": 1, "gradient_workers": 1}),
     ],
 )
 def test_it_resumes_exactly_in_each_runtime_and_exports(algorithm, env, more):

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import gymnasium
 import numpy as np
+import pandas as pd
 import pytest
 from c_policy import CPolicy
 from gymnasium import spaces
@@ -13,6 +14,7 @@ from resumable import assert_same_run, stop_at
 import tandem
 from tandem import UsageError
 from tandem.cli import main
+from tandem.cli.parsing import TrainingParser
 
 slow = pytest.mark.slow
 LEVELS = np.stack([np.linspace(-0.8, 0.8, 9), np.full(9, 0.5)], 1)
@@ -190,3 +192,81 @@ def test_logs_and_environments_are_not_taken_for_each_other():
         tandem.train("mpo", Tank, closeness=2)
     with pytest.raises(UsageError, match="is not an environment"):
         tandem.check(dataset(table(episodes=3)))
+
+
+def test_a_users_own_names_are_not_taken_for_those_of_tables():
+    Path("own.py").write_text(
+        "import tandem\n"
+        "class Settings(tandem.OffPolicy):\n"
+        "    time: int = tandem.setting(1, 'Mine.')\n"
+        "@tandem.with_settings(Settings)\n"
+        "def build(spec, key): ...\n"
+    )
+    options, settings = TrainingParser("train", "").parse(["own.py:build", "Pendulum-v1", "--time", "5"])
+    assert (options.env, settings) == ("Pendulum-v1", {"time": 5})
+
+    class Board(Tank):
+        columns = 7
+
+    with pytest.raises(UsageError, match="needs discrete"):
+        tandem.train("dqn", Board())
+
+
+@slow
+def test_an_eval_env_picks_the_best_and_an_agent_goes_on_from_it():
+    data = dataset()
+    run = tandem.train("td3", data, steps=600, eval_env=Tank, eval_every=200, **SMALL)
+    assert run.series("eval/return")[0].tolist() == [200, 400, 600] and run.evaluate()["mean_return"] > -5
+    env = Tank()
+    agent = tandem.Agent(
+        "td3", env.observation_space, env.action_space, demonstrations=data, start_from=run, **SMALL
+    )
+    assert offset(agent.policy) == pytest.approx(offset(run.policy), abs=1e-3)
+    observation, _ = env.reset(seed=0)
+    for _ in range(10):
+        action = agent.act(observation)
+        following, reward, *endings, _ = env.step(action)
+        agent.observe(observation, action, reward, following, *endings)
+        observation = following
+    flags = agent.sample().batch.extras["demonstrated"]
+    assert flags.sum() == len(flags) / 2
+
+
+@slow
+def test_q_learning_goes_on_online_with_masks():
+    class Choice(gymnasium.Env):
+        observation_space, action_space = spaces.Box(-1, 1, (1,)), spaces.Discrete(3)
+
+        def reset(self, *, seed=None, options=None):
+            return np.float32([-1]), {"action_mask": [1, 1, 1]}
+
+        def step(self, action):
+            return np.float32([-1]), float(action), True, False, {"action_mask": [1, 1, 1]}
+
+    data = tandem.Dataset([each | {"infos": [{"action_mask": [1, 1, 1]}] * 2} for each in choices()])
+    run = tandem.train("dqn", data, steps=1000, **SMALL)
+    assert [run.policy.act([1.0], {"action_mask": mask}) for mask in ([1, 1, 1], [1, 1, 0])] == [2, 1]
+    online = tandem.train(
+        "dqn", Choice, steps=3000, demonstrations=data, start_from=run, eval_every=300, **SMALL
+    )
+    returns = online.series("eval/return")[1]
+    assert returns.min() >= 1 and returns[-1] == 2
+
+
+@slow
+@pytest.mark.parametrize("algorithm", ["mpo", "sac"])
+def test_actions_with_several_parts(algorithm):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"Pump": random.choice(2, 2000, p=[0.7, 0.3]), "Dose": random.normal(4, 1, 2000)})
+    frame = frame.assign(Level=random.normal(size=2000), Profit=frame.Pump - (frame.Dose - 5) ** 2, Done=True)
+    space = spaces.Dict({"Pump": spaces.Discrete(2), "Dose": spaces.Box(0, 10, ())})
+    data = tandem.Dataset(
+        frame,
+        observations="Level",
+        actions=["Pump", "Dose"],
+        reward="Profit",
+        terminated="Done",
+        action_space=space,
+    )
+    action = tandem.train(algorithm, data, steps=1500, **SMALL).policy.act([0.0])
+    assert action["Pump"] == 1 and 4.4 < action["Dose"] < 5.3

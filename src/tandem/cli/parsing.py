@@ -10,7 +10,7 @@ from collections.abc import Container, Sequence
 from typing import Any, NoReturn
 
 from tandem.builder.recipe import Recipe
-from tandem.cli.tables import add_columns, env_or_logs
+from tandem.cli.tables import COLUMN_FLAGS, add_columns, env_or_logs
 from tandem.errors import UsageError
 from tandem.settings.common import Settings
 from tandem.settings.files import read_settings, read_value, setting_name
@@ -73,7 +73,7 @@ class TrainingParser(Parser):
 
     def parse(self, arguments: Sequence[str]) -> tuple[argparse.Namespace, dict[str, Any]]:
         """The declared arguments, and the settings from the file and the flags."""
-        declared, flags = _split_flags(arguments, self.flags)
+        declared, flags = _split_flags(arguments, self.flags - COLUMN_FLAGS)
         options = self.parse_args(with_negative_numbers(declared))
         if options.algorithm is None and options.help:
             self.print_help()
@@ -81,6 +81,15 @@ class TrainingParser(Parser):
         if options.algorithm is None or (options.env is None and not options.help):
             self.error("give an algorithm and an environment before the settings, e.g. `mpo Pendulum-v1`")
         family = type(Recipe.of(options.algorithm).settings)
+        # A user's own algorithm may have a setting with the name of one of those.
+        columns = [
+            pair
+            for pair in flags
+            if pair[0] in COLUMN_FLAGS and setting_name(pair[0], family) not in family.fields()
+        ]
+        flags = [pair for pair in flags if pair not in columns]
+        declared += [word for flag, words in columns for word in (flag, *words)]
+        options = self.parse_args(with_negative_numbers(declared))
         if len(options.config) > 1:
             self.error("--config is given twice: keep one")
         settings = read_settings(options.config[0], family) if options.config else {}

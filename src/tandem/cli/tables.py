@@ -22,6 +22,7 @@ _ONE = {
     "terminated": "is true where the row's action ended the episode",
     "time": "dates or numbers, whose gaps start new episodes",
 }
+COLUMN_FLAGS = {f"--{name}" for name in (*_SEVERAL, *_ONE, "action-space")}
 
 
 def add_columns(parser: argparse.ArgumentParser) -> None:

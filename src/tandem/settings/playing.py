@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from tandem.settings.common import LimitSettings, OffPolicy, Settings, Task, TeamSettings
+from tandem.settings.common import LimitSettings, OffPolicy, Settings, Task, TeamSettings, cost_limits_of
 from tandem.settings.schema import setting
 
 # What decides how an episode goes and how it is scored.
 _OF_EPISODES = (
     *("action_repeat", "max_episode_steps", "max_items", "objectives", "reward_weights", "reward_clip"),
-    *("team_reward", "info_keys", "info_sums", "cost_limits", "num_envs", "jit", "progress"),
+    *("info_keys", "info_sums", "num_envs", "jit", "progress"),
     *("subprocesses", "env_timeout", "max_restarts"),
 )
 
@@ -20,7 +20,10 @@ class Playing(OffPolicy, TeamSettings, LimitSettings):
 
     @classmethod
     def like(cls, settings: Settings) -> Playing:
-        return cls(**{name: getattr(settings, name) for name in _OF_EPISODES if name in settings.fields()})
+        names = [*_OF_EPISODES, *(["team_reward"] if isinstance(settings, TeamSettings) else [])]
+        return cls(
+            **{name: getattr(settings, name) for name in names}, cost_limits=cost_limits_of(settings) or None
+        )
 
     def misfit(self, task: Task) -> None:
         return None

@@ -191,7 +191,8 @@ def assemble_for(
     if isinstance(env, Dataset) or (env is None and earlier and earlier.description().get("logs")):
         recipe, actor, about = assemble_offline(recipe, env, earlier)
         return recipe, actor, None, about
-    if hasattr(env, "columns") or (isinstance(env, str | PathLike) and is_table_name(env)):
+    is_frame = hasattr(env, "columns") and not (hasattr(env, "step") or callable(env))
+    if is_frame or (isinstance(env, str | PathLike) and _is_table_name(env)):
         raise UsageError(
             "A table is no environment. To learn from it, name its columns: tandem.Dataset(table, "
             "observations=[...], actions=[...], reward=...), or --observations, --actions and --reward."
@@ -203,7 +204,7 @@ def assemble_for(
     return recipe, actor, factory, {"env": factory.name, "env_label": factory.label}
 
 
-def is_table_name(name: str | PathLike[str]) -> bool:
+def _is_table_name(name: str | PathLike[str]) -> bool:
     return PurePath(name).suffix.lower() in (".csv", ".tsv", ".txt", ".parquet")
 
 
