@@ -140,11 +140,11 @@ def test_progress_shows_info_and_the_last_lines_give_the_scores(capsys):
 
 def test_scores_are_given_without_evaluation_and_for_several_objectives():
     rows = [{"step": 1, "train/return": 5}, {"step": 2, "train/return": 3}, {"step": 3, "train/return": None}]
-    assert describe_scores(rows, None) == [
+    assert describe_scores(rows, None, {}) == [
         "Final train/return: 3, at step 2.",
         "Best train/return: 5, at step 1.",
     ]
     rows = [{"step": 1, "eval/return/cost": -1, "eval/return/comfort": 2}]
-    assert describe_scores(rows, None) == ["Final eval/return: comfort 2, cost -1, at step 1."]
-    assert describe_scores(rows, "return/cost")[1].startswith("Best eval/return/cost: -1")
-    assert describe_scores([], None) == []
+    assert describe_scores(rows, None, {}) == ["Final eval/return: comfort 2, cost -1, at step 1."]
+    assert describe_scores(rows, "return/cost", {})[1].startswith("Best eval/return/cost: -1")
+    assert describe_scores([], None, {}) == []

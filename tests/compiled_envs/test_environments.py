@@ -121,7 +121,7 @@ def test_gymnax_tells_a_time_limit_from_a_fall_and_keeps_the_final_observation()
     length = len(fall) - 1
     assert fall[-1].step.discount[0] == 0
     assert abs(fall[-1].step.observation["observation"][0, 2]) > 0.2, "the fallen pole, not a fresh one"
-    assert dict(fall[-1].episodes)[0] == ({"return": length}, length, {})
+    assert dict(fall[-1].episodes)[0][:3] == ({"return": length}, length, {})
 
     for limit, discount in [(length - 1, 1), (length, 0)]:  # falling on the last step is still falling
         ticks = to_the_end(*connect("gymnax/CartPole-v1", kwargs={"max_steps_in_episode": limit}))

@@ -197,7 +197,7 @@ def test_a_rollout_is_not_thinned_by_ticks_that_only_show_first_observations():
 def test_defaults_follow_the_copies_and_the_critics_observations():
     def fitted(name, count, **given):
         recipe = tandem.builder.recipe.Recipe.of(name, given)
-        return _fit_to(recipe, EnvFactory(RslRlForm(count=count))).settings
+        return _fit_to(recipe, EnvFactory(RslRlForm(count=count)), None)[0].settings
 
     ppo, sac, few = fitted("ppo", 4096), fitted("sac", 4096), fitted("sac", 64)
     assert ppo.critic_only == ("critic",) and fitted("ppo", 2, critic_only=()).critic_only == ()

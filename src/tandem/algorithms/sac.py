@@ -17,6 +17,7 @@ import numpy as np
 from jax.lax import stop_gradient
 
 from tandem.algorithms.actor_critic import Networks
+from tandem.algorithms.pessimism import lowest
 from tandem.algorithms.teams import Team, critic_input, of_reward
 from tandem.learn.algorithm import Algorithm, Context, Group, Models, Rescaling
 from tandem.nets.heads import PolicyHead, policy_head
@@ -133,7 +134,9 @@ def build(spec: Spec[SAC], key: Key) -> Algorithm:
         tried, alpha = try_actions(policy, context.key, _CHOICE_SAMPLES), temperature(models, context)
         inputs = stop_gradient(critic_input(models["torso"].over(batch)[0], batch.step))
         values = networks.value.mean(models["critic"].at_candidates(inputs, tried.actions))
-        q = lagrangian(values, context.cost_weights).min(0)[..., 0]
+        values = lagrangian(values, context.cost_weights)
+        # The gradient of `min` looks for an equal value, and is NaN if XLA has rounded the two otherwise.
+        q = lowest(values[..., None], values)[..., 0, 0]
         loss = -batch.mean(jnp.sum(tried.probs * q, 1) + _total(stop_gradient(alpha) * tried.entropy))
         if isinstance(policy, Product):
             loss -= batch.mean(score_function_term(policy, tried.actions.choices, q))

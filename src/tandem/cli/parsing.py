@@ -10,7 +10,7 @@ from collections.abc import Container, Sequence
 from typing import Any, NoReturn
 
 from tandem.builder.recipe import Recipe
-from tandem.cli.tables import COLUMN_FLAGS, add_columns, env_or_logs
+from tandem.cli.tables import COLUMN_FLAGS, add_columns
 from tandem.errors import UsageError
 from tandem.settings.common import Settings
 from tandem.settings.files import read_settings, read_value, setting_name
@@ -97,7 +97,6 @@ class TrainingParser(Parser):
         if options.help:
             print(self.format_help() + "\n" + _describe(Recipe.of(options.algorithm, settings)))
             self.exit()
-        options.env = env_or_logs(options.env, options)
         return options, settings
 
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from tandem.cli.parsing import TrainingParser
 from tandem.cli.plot import add_reference_point
+from tandem.cli.tables import env_or_logs
 from tandem.errors import RunError, UsageError
 
 
@@ -36,7 +37,7 @@ def main(arguments: Sequence[str]) -> None:
 
     runs = sweep(
         options.algorithm,
-        options.env,
+        env_or_logs(options),
         seeds=options.seeds,
         vary=vary,
         out=options.out,

@@ -37,7 +37,8 @@ def add_columns(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def env_or_logs(name: str, options: argparse.Namespace) -> str | Dataset:
+def env_or_logs(options: argparse.Namespace) -> str | Dataset:
+    name: str = options.env
     is_logs = name.startswith("minari/") or any(
         getattr(options, key) for key in (*_SEVERAL, *_ONE, "action_space")
     )

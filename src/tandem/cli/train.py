@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from tandem.builder.recipe import Recipe
 from tandem.cli.parsing import TrainingParser
+from tandem.cli.tables import env_or_logs
 from tandem.training.run import Run
 from tandem.training.train import follow
 
@@ -13,7 +14,7 @@ from tandem.training.train import follow
 def main(arguments: Sequence[str]) -> None:
     options, settings = TrainingParser("train", "Train a policy.").parse(arguments)
     recipe = Recipe.of(options.algorithm, settings)
-    announce(follow(recipe, options.env, options.out, options.resume, always_show_scores=True))
+    announce(follow(recipe, env_or_logs(options), options.out, options.resume, always_show_scores=True))
 
 
 def announce(run: Run) -> None:

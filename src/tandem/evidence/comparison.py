@@ -1,4 +1,4 @@
-"""What two controllers' episodes on the same seeds show. Nothing here imports JAX."""
+"""What two controllers' episodes on the same seeds show."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from tandem.training.run import Interval
 
@@ -21,7 +21,7 @@ def around(mean: float, error: float, samples: int) -> Interval:
     """Student's interval, from a standard `error`. One sample gives none."""
     if samples < 2:
         return Interval(mean=float(mean), low=None, high=None)
-    reach = stats.t.ppf((1 + LEVEL) / 2, samples - 1) * error
+    reach = special.stdtrit(samples - 1, (1 + LEVEL) / 2) * error
     return Interval(mean=float(mean), low=float(mean - reach), high=float(mean + reach))
 
 

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from tandem.builder.recipe import Recipe
 from tandem.errors import UsageError
 from tandem.settings.common import LogSettings, OffPolicy, Settings
 from tandem.settings.mpo import MPO
 from tandem.settings.q_learning import QLearning
-from tandem.spaces.description import Logs
 from tandem.storage.folder import RunFolder
+
+if TYPE_CHECKING:
+    from tandem.spaces.description import Logs
 
 UPDATES_A_CYCLE = 50
 
