@@ -28,7 +28,6 @@ HINTS = {
     **{other: f"Tandem calls it '{ours}'." for ours, others in _RENAMED.items() for other in others},
     "n_steps": "On-policy decisions between updates are 'rollout_length'; n-step returns are 'n_step'.",
     "num_steps": "On-policy decisions between updates are 'rollout_length'; the run's length is 'steps'.",
-    "cost_limits": "Limits are for mpo, dmpo, mog-mpo, mo-mpo, sac and ppo.",
     "polyak": "Use 'tau', which is 1 - polyak: polyak=0.995 is tau=0.005.",
     "net_arch": "Layer widths are 'hidden', e.g. hidden=(256, 256).",
     "policy_kwargs": "Layer widths are 'hidden'; your own network is 'encoder'.",
@@ -45,3 +44,6 @@ HINTS = {
     **dict.fromkeys(("algorithm", "algo", "env", "env_id"), "The algorithm and environment are arguments."),
     **dict.fromkeys(("out", "resume"), "It is an argument of the command: give it as a flag."),
 }
+
+# For settings that only some algorithms have.
+ONLY_FOR = {"cost_limits": "Limits are for mpo, dmpo, mog-mpo, mo-mpo, sac and ppo."}

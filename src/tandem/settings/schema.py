@@ -13,7 +13,7 @@ import msgspec
 from tandem.errors import UsageError, nearest
 from tandem.settings.conversion import TOO_MANY_DIGITS, convert, has_too_many_digits
 from tandem.settings.help import docstring_of, signature_of
-from tandem.settings.hints import HINTS
+from tandem.settings.hints import HINTS, ONLY_FOR
 
 T = TypeVar("T")
 
@@ -201,8 +201,8 @@ class Schema:
 def _hint(name: str, value: object, known: Mapping[str, object]) -> str:
     if isinstance(value, Mapping) and known.keys() & value.keys():
         return " Give each setting by itself, not inside a section."
-    if name in HINTS:
-        return f" {HINTS[name]}"
+    if hint := (HINTS | ONLY_FOR).get(name):
+        return f" {hint}"
     return nearest(name, known) or " `tandem train ALGO --help` lists those that it has."
 
 
