@@ -69,13 +69,13 @@ def online(task: str, seed: int, out: str) -> dict[str, Any]:
 
 
 def coverage(out: str, data_sets: int = 40) -> dict[str, Any]:
-    """Each has 50 episodes of a controller that goes left, but at random in 80% of its steps."""
+    """Each has 100 episodes of a controller that goes left, but at random in 80% of its steps."""
     right = np.array([1.0, 1, 1, 1, 1, 0])
     truth = {"policy": tasks.Chain.value(right), "logged": tasks.Chain.value(np.full(6, 0.4))}
     truth["difference"] = truth["policy"] - truth["logged"]
     found = []
     for seed in range(data_sets):
-        data = tandem.Dataset(tasks.logs_of(tasks.Chain(), lambda state: 0, 0.8, 50, seed))
+        data = tandem.Dataset(tasks.logs_of(tasks.Chain(), lambda state: 0, 0.8, 100, seed))
         found.append(tandem.estimate(lambda state: right[state], data, gamma=tasks.Chain.GAMMA))
     figures: dict[str, Any] = {
         "data_sets": data_sets,

@@ -106,7 +106,7 @@ def test_the_best_policy_keeps_the_limits_or_the_run_says_that_none_does(caplog)
     [
         ("mpo", Wear, REPLAY | {"recurrent": True}),
         ("sac", JaxWear, REPLAY),
-        ("ppo", Wear, {"rollout": 20}),
+        ("ppo", Wear, {"rollout_length": 20, "batch_size": 20}),
         ("dmpo", Wear, REPLAY | {"subprocesses": 1}),
         ("sac", Wear, REPLAY | {"workers": 1, "gradient_workers": 1}),
     ],

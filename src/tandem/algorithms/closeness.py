@@ -41,7 +41,7 @@ _LARGEST_WEIGHT = 20.0
 _REACH = 2.0  # in the clone's σ. Further off, the pull is steep
 _STEEP = 10.0
 _UNLIKELY = 0.1  # times the clone's likeliest choice
-_FADE_OVER, _FADE_TO = 0.4, 1e-3  # online: the share of the schedule, and what is left of the pull by then
+_FADE_OVER, _FADE_TO = 0.4, 1e-3  # online: a share of the schedule, and what is left of the pull by then
 
 
 def has_clone(spec: Spec[Settings]) -> bool:
@@ -54,7 +54,7 @@ def _fade(spec: Spec[Settings], context: Context) -> Array | float:
     """Online, the policy's own experience takes over from the logs."""
     if spec.logs and spec.logs.offline:
         return 1.0
-    return jnp.where(context.progress < _FADE_OVER, _FADE_TO ** (context.progress / _FADE_OVER), 0)
+    return _FADE_TO ** (context.progress / _FADE_OVER)
 
 
 def _logged_rows(batch: Batch) -> Batch:

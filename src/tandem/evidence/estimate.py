@@ -133,7 +133,7 @@ def estimate(
     gaps = [
         Fit(a.value - b.value, a.influence - b.influence) for a, b in zip(of_policy, of_logs, strict=True)
     ]
-    share = float(untried(states[before], logged[after], chosen[before], counts, keys[0]).mean())
+    share = untried(states[before], logged[after], chosen[before], counts, keys[0])
 
     if groups.max() + 1 < _FEWEST_EPISODES:
         doubts.append(f"there is too little of it. Give {_FEWEST_EPISODES} episodes or more, or longer logs.")

@@ -24,6 +24,7 @@ from tandem.spaces.spec import Interface, choice_counts, continuous_size
 from tandem.types import Array, Carry, RawStep, Tree, batched, stack, unbatched
 
 _LARGEST_DEVIATION = 10
+_MEMORY_COMPONENTS = 8
 _SATURATED = 0.005  # a share of the steps
 
 
@@ -46,7 +47,8 @@ def replay(player: Opened, data: Dataset) -> Replayed:
         unread: Tree = None
         reads_reward = "reward" in player[0].algorithm.reads
         seen = pack_logs(data, interface, any_actions=True) if reads_reward else steps._replace(reward=unread)
-        states, chosen = jax.device_get(jax.jit(_follow, static_argnums=0)(*player, seen))
+        states, memory, chosen = jax.device_get(jax.jit(_follow, static_argnums=0)(*player, seen))
+        states = np.hstack([states, _principal_components(memory)])
     else:
         agent = AgentSpaces(data.observation_space, data.action_space, data._steps.mask is not None)
         spaces = EnvSpaces({ONLY_AGENT: agent}, reward_size=data._steps.reward[0].size)
@@ -109,20 +111,29 @@ def _packed(data: Dataset, interface: Interface) -> RawStep:
     return pack_logs(data, interface, any_actions=True)
 
 
-def _follow(actor: Actor, weights: Weights, steps: RawStep) -> tuple[Array, Tree]:
-    """The policy's memory follows what really happened."""
+def _follow(actor: Actor, weights: Weights, steps: RawStep) -> tuple[Array, Array, Tree]:
+    """What is seen [N, F], the memory [N, M] and the action. The memory follows what really happened."""
 
-    def advance(carry: Carry, step: RawStep) -> tuple[Carry, tuple[Array, Tree]]:
-        choice = actor.choose(weights, *batched((step, carry)), np.zeros(2, np.uint32), training=False)
-        known = [
-            actor.interface.spec.flatten(choice.step.observation),
-            choice.step.state,
-            choice.carry.memory,
-        ]
-        state = jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(known)])
-        return unbatched(choice.carry), (state, unbatched(choice.distribution.mode()))
+    def joined(tree: Tree) -> Array:
+        return jnp.concatenate([jnp.zeros(0), *(leaf.ravel() for leaf in jax.tree.leaves(tree))])
+
+    def advance(carry: Carry, step: RawStep) -> tuple[Carry, tuple[Array, Array, Tree]]:
+        step, carry = batched((step, carry))
+        choice = actor.choose(weights, step, carry, np.zeros(2, np.uint32), training=False)
+        seen = joined([choice.step.observation, choice.step.state])
+        return unbatched(choice.carry), (
+            seen,
+            joined(choice.carry.memory),
+            unbatched(choice.distribution.mode()),
+        )
 
     return jax.lax.scan(advance, actor.blank_carry(), steps)[1]
+
+
+def _principal_components(memory: np.ndarray) -> np.ndarray:
+    """With all of a memory's units as inputs, the networks would learn each transition by heart."""
+    centred = memory - memory.mean(0)
+    return centred @ np.linalg.eigh(centred.T @ centred)[1][:, -_MEMORY_COMPONENTS:]
 
 
 def _saturation(logged: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -12,6 +12,7 @@ from tandem.types import Array, Key, Tree
 
 _UPDATES = 4000
 _FAR = 3.0  # standard deviations of the logged action in that state
+_MEDIAN = 0.6745  # of a standard normal's size
 _RARE = 0.1  # times the chance that a choice would have at random
 _LEAST_NOISE = 0.01  # of an action's standard deviation over all states
 _LANDMARKS, _NEIGHBOURS, _SPARSEST = 2000, 10, 0.03
@@ -24,8 +25,8 @@ def at_the_edge(states: np.ndarray) -> np.ndarray:
     return distances > np.quantile(distances, 1 - _SPARSEST)
 
 
-def untried(states: Array, logged: Array, chosen: Array, counts: tuple[int, ...], key: Key) -> np.ndarray:
-    """[N] whether each `chosen` action is unlike any that a clone of the logged controller takes there.
+def untried(states: Array, logged: Array, chosen: Array, counts: tuple[int, ...], key: Key) -> float:
+    """The share of `chosen` actions that are unlike any that a clone of the logged controller takes there.
 
     Actions are [N, A]: standardised values, and then choices with those `counts`, one-hot.
     """
@@ -43,10 +44,13 @@ def untried(states: Array, logged: Array, chosen: Array, counts: tuple[int, ...]
         # Seitzer et al. 2022's weights, without which the mean gives up wherever σ has grown.
         return jnp.sum(jax.lax.stop_gradient(stddev) * surprise) - jnp.sum(actions[:, size:] * log_probs)
 
-    network = trained(
-        Network(states.shape[1], 2 * size + sum(counts), key), loss, (states, logged), _UPDATES, key
-    )
-    mean, stddev, log_probs = jax.device_get(jax.jit(clone)(network, states))
-    far = np.abs(chosen[:, :size] - mean) > _FAR * stddev
-    rare = (chosen[:, size:] > 0) & (np.exp(log_probs) < _RARE / np.repeat(counts, counts))
-    return np.asarray(np.concatenate([far, rare], 1).any(1))
+    # On the rows that it was fitted to, a clone would take their noise for the controller's rule.
+    order = np.random.default_rng(0).permutation(len(states))
+    fitted, held = order[len(order) // 4 :], order[: len(order) // 4 + 1]
+    network = Network(states.shape[1], 2 * size + sum(counts), key)
+    network = trained(network, loss, (states[fitted], logged[fitted]), _UPDATES, key)
+    mean, stddev, log_probs = jax.device_get(jax.jit(clone)(network, states[held]))
+    stddev = stddev * np.maximum(np.median(np.abs(logged[held, :size] - mean) / stddev, 0) / _MEDIAN, 1)
+    far = np.abs(chosen[held, :size] - mean) > _FAR * stddev
+    rare = (chosen[held, size:] > 0) & (np.exp(log_probs) < _RARE / np.repeat(counts, counts))
+    return float(np.concatenate([far, rare], 1).any(1).mean())

@@ -83,9 +83,8 @@ def _online(settings: Settings, logs: Logs) -> dict[str, object]:
         raise UsageError("'hindsight' cannot relabel a Dataset: give 'demonstrations' as a list of episodes.")
     if settings.start_from is None:
         return {}
-    radius = min(((high - low) / 2 for low, high in logs.narrow_range), default=1.0)
     # A policy that a plant may depend on plays no random actions.
-    defaults: dict[str, object] = {"learning_starts": 0, "novelty": 0.0, "noise": 0.1 * radius}
+    defaults: dict[str, object] = {"learning_starts": 0, "novelty": 0.0, "noise": 0.1}
     if isinstance(settings, QLearning):
         source = RunFolder(settings.start_from)
         # It acts among the actions that its clone finds likely, as that run did.
