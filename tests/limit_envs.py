@@ -46,12 +46,12 @@ class Wear(gymnasium.Env):
 
 
 class Root(Wear):
-    """Pays a - a², and costs a - a²/2, with no price. Noise lowers that cost, so it hides a broken limit."""
+    """Pays 3a - 2a², and costs a - a²/2, with no price. Noise lowers that cost, and would hide a breach."""
 
     def step(self, action):
         observation, _, *rest, _ = super().step(action)
         level = float(action[0])
-        return observation, 2 * level - level**2, *rest, {"wear": level - level**2 / 2}
+        return observation, 3 * level - 2 * level**2, *rest, {"wear": level - level**2 / 2}
 
 
 class Gears(Wear):

@@ -72,7 +72,7 @@ def test_with_objectives_kept_apart():
 @pytest.mark.parametrize("algorithm", ["sac", "ppo"])
 def test_the_limit_holds_for_the_policy_that_ships(algorithm):
     run = tandem.train(algorithm, Root, steps=STEPS[algorithm], cost_limits={"wear": 3.2}, progress=False)
-    gain, cost = shares(run, 6.4)
+    gain, cost = shares(run, 8.8)
     assert gain >= 0.85 and cost <= 1.1
 
 

@@ -124,8 +124,10 @@ def _draw_band(ax: Axes, curve: Band, label: str, colour: ColorType) -> bool:
 
 def _draw_limits(ax: Axes, metric: str, runs: Sequence[Run]) -> None:
     phase, _, name = metric.partition("/cost/")
-    limits = {(run.settings.get("cost_limits") or {}).get(name) for run in runs}
-    for limit in limits - {None} if phase in ("eval", "train", "limit") else ():
+    given = [run.settings.get("cost_limits") or {} for run in runs]
+    for limit in (
+        {limits[name] for limits in given if name in limits} if phase in ("eval", "train", "limit") else ()
+    ):
         ax.axhline(limit, color="#333333", linestyle="--", linewidth=1, label="limit")
         ax.annotate(
             "limit", (1, limit), xycoords=ax.get_yaxis_transform(), ha="right", va="bottom", fontsize=9

@@ -7,6 +7,7 @@ import operator
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Literal
 
 import jax
 import numpy as np
@@ -22,6 +23,7 @@ from tandem.storage.files import write_whole
 from tandem.types import Array, RawStep
 
 _MOST_PANELS = 12  # of observations, and of actions
+_DASHES: tuple[Literal["-", "--"], ...] = "-", "--"
 _LARGEST_ARRAY = 256  # a larger one is an image, whose pixels show nothing one by one
 
 Series = dict[str, list[tuple[int, float]]]  # each value with its step
@@ -76,7 +78,7 @@ def _entries(name: str, array: Array, columns: Sequence[str]) -> Iterator[tuple[
 
 def write_episode(traces: Mapping[str, Trace], title: str, path: Path) -> None:
     """A panel for each entry, with a line for each trace."""
-    colours, dashes = figures.colours(traces), dict(zip(traces, ("-", "--"), strict=False))
+    colours, dashes = figures.colours(traces), dict(zip(traces, _DASHES, strict=False))
     names = {
         kind: list(dict.fromkeys(name for trace in traces.values() for name in getattr(trace, kind)))
         for kind in ("observations", "actions")
