@@ -20,7 +20,7 @@ from tandem.learn.actor import ActorState
 from tandem.learn.seeds import Stream, seed_for
 from tandem.replay.hindsight import Hindsight
 from tandem.settings.names import algorithms_for, settings_named
-from tandem.settings.playing import Playing
+from tandem.settings.playing import MOST_ITEMS, Playing
 from tandem.spaces.agent import AgentCodec
 from tandem.spaces.description import ONLY_AGENT, EnvSpaces
 from tandem.spaces.goals import Goals, missing_keys
@@ -28,7 +28,7 @@ from tandem.spaces.spec import Interface
 from tandem.storage.compilation_cache import use_compilation_cache
 from tandem.types import Carry, Episode, RawStep, Tree, repeated
 
-_LONGEST_EPISODE, _MOST_SECONDS, _MOST_ITEMS = 10_000, 30, 1024
+_LONGEST_EPISODE, _MOST_SECONDS = 10_000, 30
 
 
 @dataclass(repr=False)
@@ -84,7 +84,7 @@ def check(
     Example:
         assert not tandem.check("CartPole-v1").problems
     """
-    settings = Playing(seed=seed, env_kwargs=env_kwargs, max_items=_MOST_ITEMS)
+    settings = Playing(seed=seed, env_kwargs=env_kwargs, max_items=MOST_ITEMS)
     if not isinstance(episodes, int) or episodes < 1:
         raise UsageError(f"'episodes' cannot be {episodes!r}: give a whole number, 1 or more.")
     use_compilation_cache()

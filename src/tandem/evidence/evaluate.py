@@ -15,11 +15,9 @@ from tandem.evidence.players import Opened, open_player
 from tandem.policy import Policy
 from tandem.report.output import output_file
 from tandem.settings.common import cost_limits_of
-from tandem.settings.playing import Playing
+from tandem.settings.playing import MOST_ITEMS, Playing
 from tandem.training.run import Scores
 from tandem.training.scoring import Player, play, summarize
-
-_MOST_ITEMS = 1024
 
 
 def evaluate(
@@ -82,7 +80,7 @@ def compare(
     given = [first] if baseline is None else [first, open_player(baseline, "baseline")]
     # Both are scored alike: by the first policy's objectives, limits and time limit.
     known = next((each[0].settings for each in given if isinstance(each, tuple)), None)
-    settings = Playing(max_items=_MOST_ITEMS) if known is None else Playing.like(known)
+    settings = Playing(max_items=MOST_ITEMS) if known is None else Playing.like(known)
     if cost_limits is not None:
         settings = settings.replace(cost_limits=cost_limits)
     if cost_limits and factory.spaces.several_agents:

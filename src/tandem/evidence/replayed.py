@@ -20,10 +20,10 @@ from tandem.ops.product import action_vector
 from tandem.settings.playing import Playing
 from tandem.spaces.choices import continuous_part
 from tandem.spaces.description import ONLY_AGENT, AgentSpaces, EnvSpaces
+from tandem.spaces.observations import LARGEST_DEVIATION
 from tandem.spaces.spec import Interface, choice_counts, continuous_size
 from tandem.types import Array, Carry, RawStep, Tree, batched, stack, unbatched
 
-_LARGEST_DEVIATION = 10
 _MEMORY_COMPONENTS = 8
 _SATURATED = 0.005  # a share of the steps
 
@@ -147,6 +147,6 @@ def _standardized(values: np.ndarray, usual: np.ndarray) -> np.ndarray:
     """By the middle of the `usual` values, so that a glitch does not flatten the rest."""
     inner = np.clip(usual, *np.quantile(usual, [0.001, 0.999], axis=0)) if usual.size else usual
     spread = np.where(inner.std(0) > 0, inner.std(0), usual.std(0)) + 1e-6 * np.abs(inner).mean(0) + 1e-12
-    return np.clip((values - inner.mean(0)) / spread, -_LARGEST_DEVIATION, _LARGEST_DEVIATION).astype(
+    return np.clip((values - inner.mean(0)) / spread, -LARGEST_DEVIATION, LARGEST_DEVIATION).astype(
         np.float32
     )

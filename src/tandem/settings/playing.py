@@ -5,6 +5,7 @@ from __future__ import annotations
 from tandem.settings.common import LimitSettings, OffPolicy, Settings, Task, TeamSettings, cost_limits_of
 from tandem.settings.schema import setting
 
+MOST_ITEMS = 1024  # of a Sequence observation, where no run's `max_items` says
 # What decides how an episode goes and how it is scored.
 _OF_EPISODES = (
     *("action_repeat", "max_episode_steps", "max_items", "objectives", "reward_weights", "reward_clip"),

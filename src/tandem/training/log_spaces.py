@@ -48,12 +48,13 @@ def offline_spaces(data: Dataset, settings: Settings) -> EnvSpaces:
                 "'closeness' holds the policy to its limit. Give a cost that rises as the danger nears.",
                 name,
             )
+    facts = _facts_of(data)
     logs = dataclasses.replace(
-        _facts_of(data),
+        facts,
         offline=True,
         episode_length=min(length, (settings.max_episode_steps or math.inf) / settings.action_repeat),
         mean_costs=tuple(costs.mean(0, dtype=float).tolist()),
-        narrow_range=_narrow_range(source, action, _facts_of(data)),
+        narrow_range=_narrow_range(source, action, facts),
     )
     agent = AgentSpaces(data.observation_space, action, steps.mask is not None, logs=logs)
     return EnvSpaces({ONLY_AGENT: agent}, reward_size=steps.reward[0].size)
