@@ -20,6 +20,7 @@ from tandem.learn.actor import Actor, Weights
 from tandem.learn.compilation import Compiled
 from tandem.learn.seeds import Stream, key_for
 from tandem.settings.common import Settings
+from tandem.settings.preferences import Preference
 from tandem.settings.storage import JsonObject
 from tandem.spaces.batches import count_rows, is_listed, require_equal_lengths
 from tandem.spaces.choices import continuous_part
@@ -87,6 +88,7 @@ class Policy:
         deterministic: bool = True,
         *,
         reward: object = None,
+        preference: Preference | None = None,
     ) -> Any:
         """Make one decision, which the caller holds for `action_repeat` steps.
 
@@ -95,11 +97,13 @@ class Policy:
             info: Needed if it holds the "action_mask".
             deterministic: False samples the action.
             reward: The one that came with the observation, for an algorithm that `reads` it.
+            preference: For a `conditioned` policy, a number for each objective, in order or by name. Only
+                their ratios count. By default they are equal.
 
         Returns:
             The action, in the environment's units.
         """
-        inputs = self._packer.one(observation, info, reward)
+        inputs = self._packer.one(observation, info, reward, preference)
         for name, state in self._states.items():
             if state is not None:
                 inputs[name] = inputs[name]._replace(state=state)
@@ -129,6 +133,7 @@ class Policy:
         deterministic: bool = True,
         *,
         reward: object = None,
+        preference: Preference | None = None,
         details: bool = False,
     ) -> tuple[Any, ...]:
         """Make a decision in each of several episodes. The policy itself remembers nothing of this.
@@ -139,13 +144,14 @@ class Policy:
             info: A list, or a dict of stacked values; needed if it holds the "action_mask".
             deterministic: False samples the actions.
             reward: Those that came with the observations, for an algorithm that `reads` them.
+            preference: As for `act`: one for all the rows, or one for each.
             details: Return a third value too.
 
         Returns:
             The actions and the next state. The third value is a dict of "log_prob", as `log_prob` gives it
             for these actions, and "extras", which is what the algorithm records beside each.
         """
-        inputs = self._packer.batch(observations, info, reward, state)
+        inputs = self._packer.batch(observations, info, reward, state, preference)
         program = self._programs.explain if details else self._programs.decide
         actions, states, *more = self._padded(program, inputs, key=self._key(deterministic))
         everyone = self._packer.team_of
@@ -168,6 +174,7 @@ class Policy:
         info: object = None,
         *,
         reward: object = None,
+        preference: Preference | None = None,
     ) -> Any:
         """Say how likely the policy is to take given actions.
 
@@ -177,11 +184,12 @@ class Policy:
             state: As for `act_batch`. With none, each row is the first step of an episode.
             info: As for `act_batch`.
             reward: As for `act_batch`.
+            preference: As for `act_batch`.
 
         Returns:
             Each row's log-probability, or log-density in the action's own units: [n].
         """
-        inputs = self._packer.batch(observations, info, reward, state)
+        inputs = self._packer.batch(observations, info, reward, state, preference)
         rows, given = rows_in(inputs), self._packer.by_agent(actions, "actions")
         present = self._packer.by_agent(observations, "observations")
         scaled = {

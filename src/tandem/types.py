@@ -83,6 +83,7 @@ class Carry(NamedTuple):
     memory: Tree
     frames: Tree  # earlier raw observations, for frame stacking
     trial: Trial | None = None
+    preference: Array | None = None  # [objectives] that of a conditioned run's present training episode
 
 
 class Row(NamedTuple):
@@ -109,6 +110,15 @@ class History(NamedTuple, Generic[Step]):
     next_index: Array  # [W, T] where in `steps` each row's `next_step` is
 
 
+class EpisodeStart(NamedTuple, Generic[Step]):
+    """How the episodes of B rows began."""
+
+    short: Array  # it is stored whole, and terminates soon. The other fields mean nothing without this
+    step: Step  # its first
+    reward: Array  # [B, objectives] the discounted sum from there to the row's step
+    discount: Array  # what multiplies the value of the row's step
+
+
 class Batch(NamedTuple, Generic[Step]):
     """B transitions. Losses get it with observations normalised and rewards scaled.
 
@@ -125,6 +135,9 @@ class Batch(NamedTuple, Generic[Step]):
         history: The sequences that the rows come from, if the algorithm has a memory.
         inner_discounts: The sum of the discounts of the states between the two steps.
         successor: The step directly after `step`, where `smoothness` needs it and `next_step` is later.
+        preference: In a conditioned run, the one that each row is learnt for, [B, objectives].
+        episode_start: In a conditioned run, each row's first step and its rewards since.
+        objective_discounts: With the setting `gammas`, a `discount` for each part of `reward`.
 
     Example:
         def loss(models, batch, context):
@@ -143,6 +156,9 @@ class Batch(NamedTuple, Generic[Step]):
     history: History[Step] | None
     inner_discounts: Array | None = None
     successor: Step | None = None
+    preference: Array | None = None
+    episode_start: EpisodeStart[Step] | None = None
+    objective_discounts: Array | None = None
 
     def mean(self, values: Array) -> Array:
         """Average over the rows, by their weights and without padding.

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from objective_envs import TornRecall, Tug, Walk
+from objective_envs import Meter, TornRecall, Tug, Walk
 from tiny_envs import QUICK, Counter, Match, sign_of
 
 import tandem
@@ -188,3 +188,38 @@ def test_bad_objectives_are_refused_before_any_learning(algorithm, settings, mes
     with pytest.raises(tandem.UsageError, match=message):
         tandem.train(algorithm, Tug, out="run", steps=200, **QUICK | settings)
     assert not Path("run/metrics.jsonl").exists() or "critic" not in Path("run/metrics.jsonl").read_text()
+
+
+@pytest.mark.parametrize("critic", ["scalar", pytest.param("categorical", marks=slow)])
+def test_an_objective_with_its_own_discount_has_its_own_return(critic):
+    units = {"normalize_returns": False} if critic == "scalar" else {"support": (-100, 100)}
+    cycle, state = after_one_rollout(
+        "mo-mpo", Walk, n_step=2, gamma=0.5, gammas={"reward_1": 0}, critic=critic, **units
+    )
+    batch = jax.jit(lambda state: cycle.encode(state.learner.non_trainable, cycle.sample(state).batch))(state)
+    _, expected = jax.jit(cycle.learner.prepare)(state.learner, batch)["target"]
+    counted = np.asarray(batch.weight > 0)
+    time = np.asarray(jax.tree.leaves(batch.step.observation)[0])[counted, 0].astype(int)
+    np.testing.assert_allclose(batch.reward[counted], np.array([[1.5, 10], [1.5, 20], [1, 30]])[time])
+    np.testing.assert_allclose(
+        batch.objective_discounts[counted], np.array([[0.25, 0], [0, 0], [0, 0]])[time]
+    )
+    np.testing.assert_allclose(expected[counted, 1], 10 * (time + 1))
+
+
+@slow
+def test_its_own_discount_mends_an_objective_that_one_action_barely_changes():
+    def error(**settings):
+        run = tandem.train("mo-mpo", Meter, kl_budgets=(0.001, 0.3), steps=6000, **QUICK | settings)
+        return np.abs(run.policy.act_batch(np.linspace(-1, 1, 9)[:, None], None)[0] - 0.5).mean()
+
+    mended, plain = error(gammas={"reward_1": 0}), error()
+    print(mended, plain)
+    assert mended < 0.15 and plain > 2 * mended
+
+
+def test_a_discount_for_an_unknown_objective_is_refused():
+    with pytest.raises(tandem.UsageError, match=r"'gammas' names 'enrgy'.*Did you mean 'energy'"):
+        tandem.train("mo-mpo", Tug, objectives=["speed", "energy"], gammas={"enrgy": 0})
+    with pytest.raises(tandem.UsageError, match=r"'gammas'.*mo-mpo"):
+        tandem.train("mpo", Tug, reward_weights=(1, 1), gammas={"reward_0": 0})

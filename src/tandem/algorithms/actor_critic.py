@@ -135,12 +135,13 @@ class Networks:
         `bonus` [B] is added to the reward.
         """
         rows = batch.weight.shape
-        next_raw, probs, discount = _flat(rows, (next_raw, probs, batch.discount))
+        discount = batch.discount if batch.objective_discounts is None else batch.objective_discounts
+        next_raw, probs, discount = _flat(rows, (next_raw, probs, discount))
         bonus = jnp.reshape(bonus, (-1, 1))
         if self.spec.costs:
             bonus *= self._is_reward
         reward = batch.reward.reshape(len(discount), -1) + bonus
-        expected = reward + discount[:, None] * jnp.sum(probs[..., None] * self.value.mean(next_raw), 1)
+        expected = ScalarValue().target(self.value.mean(next_raw)[..., None], probs, reward, discount, key)
         return _unflat(rows, (self.value.target(next_raw, probs, reward, discount, key), expected))
 
     def critic_loss(self, models: Models, batch: Batch, context: Context) -> LossOutput:

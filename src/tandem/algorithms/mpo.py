@@ -8,6 +8,7 @@ With limits, an action's value is Q - Σ λ Q_c (Liu et al. 2022, Constrained Va
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -18,6 +19,7 @@ import numpy as np
 from jax.lax import stop_gradient
 
 from tandem.algorithms.actor_critic import Networks
+from tandem.algorithms.conditioning import require_objectives, utilities
 from tandem.algorithms.mpo_duals import dual_group, multipliers_of, positive, times
 from tandem.algorithms.pessimism import has_dense_rewards, in_turn
 from tandem.algorithms.teams import Team, critic_input
@@ -90,9 +92,16 @@ def _fits(policy: PolicyOutput, e_step: EStep, weights: Array, shares: Array) ->
         yield Fit(*fitted, from_broad, {"policy/stddev": gaussian.stddev.mean(-1)})
 
 
+def _likeliest(log_prior: Array) -> Array:
+    """Probabilities [B, N] that are all on one candidate."""
+    return jax.nn.one_hot(jnp.argmax(log_prior, 1), log_prior.shape[1], dtype=log_prior.dtype)
+
+
 def build(spec: Spec[MPO], key: Key) -> Algorithm:
     if not spec.discrete:
         _require_reachable_budgets(spec.settings)
+    if spec.settings.conditioned:
+        require_objectives(spec.objectives)
     return MPOLosses(spec, key).algorithm()
 
 
@@ -113,6 +122,8 @@ class MPOLosses:
         self.multipliers = multipliers_of(spec.settings)
         self.scored = [o for o in spec.settings.objectives if isinstance(o, QValueObjective)]
         self.objectives = (*(spec.objectives or ("reward",)), *(objective.name for objective in self.scored))
+        if spec.settings.conditioned:
+            self.objectives = ("utility",)
         self.penalized = spec.settings.epsilon_penalty is not None and continuous_size(spec) > 0
 
     def _head(self, team: Team, key: Key) -> PolicyHead:
@@ -155,6 +166,8 @@ class MPOLosses:
 
     def _rescale_temperature(self, temperature: dict[str, Array], factors: Rescaling) -> dict[str, Array]:
         """Only the rewards' temperatures, which come first, are in the critics' units."""
+        if self.settings.conditioned:
+            return temperature
         raw, factor = temperature["raw"], jnp.atleast_1d(factors.return_scale)[: reward_count(self.spec)]
         return {"raw": jnp.concatenate([times(raw[: len(factor)], factor), raw[len(factor) :]])}
 
@@ -166,6 +179,8 @@ class MPOLosses:
         count = {"shared": settings.action_samples, "sample": 1, "mean": 0}[settings.bootstrap]
         following = self._candidates(targets, next_features, batch.next_step, next_key, count)
         probs = jnp.exp(following.log_prior)
+        if settings.conditioned and not count:
+            probs = _likeliest(following.log_prior)
         next_values = jnp.sum(probs[..., None] * value.mean(following.raw), 2, keepdims=True)
         next_raw = self.networks.worst(following.raw, next_values)
         if settings.pessimism == "dense":
@@ -174,12 +189,9 @@ class MPOLosses:
 
         def e_step() -> EStep:
             if settings.bootstrap == "shared":
-                return self._e_step(following, batch, context)
-            return self._e_step(
-                self._candidates(targets, features, batch.step, now_key, settings.action_samples),
-                batch,
-                context,
-            )
+                return self._e_step(following, next_features, batch, context)
+            candidates = self._candidates(targets, features, batch.step, now_key, settings.action_samples)
+            return self._e_step(candidates, features, batch, context)
 
         return {"target": target, "e_step": context.when_due("policy", e_step)}
 
@@ -220,7 +232,12 @@ class MPOLosses:
             return actions._replace(continuous=jax.tree.map(self._applied, actions.continuous))
         return jnp.tanh(actions) if self.settings.squashed else actions
 
-    def _e_step(self, candidates: Candidates, batch: Batch, context: Context) -> EStep:
+    def _state_values(self, context: Context, features: Array, step: EncodedStep) -> Array:
+        """[B, C] those of the deterministic target policy."""
+        _, _, log_prior, raw = self._candidates(context.targets, features, step, context.key, 0)
+        return jnp.sum(_likeliest(log_prior)[..., None] * self.networks.value.mean(raw).mean(0), 1)
+
+    def _e_step(self, candidates: Candidates, features: Array, batch: Batch, context: Context) -> EStep:
         policy, actions, log_prior, raw = candidates
         values = self.networks.value.mean(raw).mean(0)
         shown = (
@@ -237,6 +254,9 @@ class MPOLosses:
                     f"but returned {jnp.shape(column)}."
                 )
         values = lagrangian(values, context.cost_weights)
+        if self.settings.conditioned:
+            state_values = functools.partial(self._state_values, context)
+            values = utilities(values, context.targets["torso"], features, state_values, batch)[..., None]
         if self.penalized and (continuous := continuous_part(actions)) is not None:
             columns.append(mpo.out_of_bounds_cost(continuous))
         q = jnp.concatenate([values, *(column[..., None] for column in columns)], -1)
@@ -251,7 +271,7 @@ class MPOLosses:
     def _budgets(self, context: Context) -> Array:
         """ε for each column of q. With no preference, every objective gets `epsilon`."""
         budgets = jnp.full(len(self.objectives), context.settings.epsilon)
-        if self.settings.multi_objective:
+        if self.settings.multi_objective and not self.settings.conditioned:
             budgets = jnp.where(jnp.isnan(context.settings.kl_budgets), budgets, context.settings.kl_budgets)
         return jnp.append(budgets, context.settings.epsilon_penalty) if self.penalized else budgets
 

@@ -118,7 +118,9 @@ def assemble(
         policies, memories = [], []
         for team in teams:
             own_step = team.step(step)
-            features, remembered = models[team.label("torso")](own_step, team.part(memory))
+            features, remembered = models[team.label("torso")](
+                own_step, team.part(memory), context.preference
+            )
             policies.append(view(team, models[team.label(head)], features, own_step.mask, context))
             memories.append(remembered)
         policy = policies[0] if teams[0].name is None else ByTeam(by_team(teams, policies))

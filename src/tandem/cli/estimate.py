@@ -4,7 +4,7 @@ import dataclasses
 import json
 from collections.abc import Sequence
 
-from tandem.cli.parsing import Parser
+from tandem.cli.parsing import Parser, preference_from
 from tandem.cli.tables import add_columns, dataset_of
 from tandem.storage.folder import RunFolder
 
@@ -22,6 +22,7 @@ def main(arguments: Sequence[str]) -> None:
         "--seed", type=int, default=0, metavar="S", help="for the value networks (default: 0)"
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object, and nothing else")
+    parser.add_preference()
     add_columns(parser)
     options = parser.parse_args(arguments)
 
@@ -31,6 +32,10 @@ def main(arguments: Sequence[str]) -> None:
     policy = load(options.dir, options.checkpoint, options.algorithm)
     columns = (RunFolder(options.dir).description().get("logs") or {}).get("columns")
     found = estimate(
-        policy, dataset_of(options.logs, options, columns), gamma=options.gamma, seed=options.seed
+        policy,
+        dataset_of(options.logs, options, columns),
+        gamma=options.gamma,
+        seed=options.seed,
+        preference=preference_from(options.preference),
     )
     print(json.dumps(dataclasses.asdict(found)) if options.json else found)

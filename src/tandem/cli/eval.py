@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tandem.cli.parsing import Parser, flag_value
+from tandem.cli.parsing import Parser, flag_value, preference_from, with_negative_numbers
 from tandem.envs.rendering import draw_offscreen
 from tandem.settings.playing import Playing
 from tandem.training.run import Scores
@@ -30,11 +30,13 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument(
         "--baseline", metavar="FILE.py:PID", help="your controller, or another run, to play the same episodes"
     )
+    parser.add_preference()
     parser.add_argument("--cost-limits", metavar="JSON", help="limits to judge by, in place of the run's own")
     parser.add_argument("--json", action="store_true", help="print one JSON object, and nothing else")
     parser.add_argument("--plot", metavar="FILE", help="draw the worst episode, as .png, .svg or .pdf")
     parser.add_argument("--video", metavar="FILE", help="film the episodes, as .mp4 or .gif; needs no screen")
-    options = parser.parse_args(arguments)
+    options = parser.parse_args(with_negative_numbers(arguments))
+    preference = preference_from(options.preference)
     usual = 1 if options.video else 100 if options.baseline else 10
     episodes = usual if options.episodes is None else options.episodes
     limits = (
@@ -51,6 +53,7 @@ def main(arguments: Sequence[str]) -> None:
         actor, weights, factory = open_for_evaluation(
             options.dir, options.checkpoint, options.env, options.algorithm
         )
+        weights = actor.asking_for(weights, preference)
         with contextlib.ExitStack() as stack:
             film = None if options.video is None else stack.enter_context(Film(options.video))
             factory = film.camera_on(factory, actor.settings.action_repeat) if film else factory

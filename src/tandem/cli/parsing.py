@@ -43,6 +43,30 @@ class Parser(argparse.ArgumentParser):
             "--algorithm", metavar="FILE.py:BUILD", help="your own algorithm or config, if the run used one"
         )
 
+    def add_preference(self) -> None:
+        self.add_argument(
+            "--preference",
+            nargs="+",
+            metavar="X",
+            help="for a conditioned run: a number for each objective, or JSON by name (default: equal)",
+        )
+
+
+def preference_from(words: Sequence[str] | None) -> Any:
+    """What followed --preference: numbers, with or without commas, or JSON."""
+    if words is None:
+        return None
+    text = " ".join(words).strip()
+    try:
+        return (
+            parse_json(text) if text.startswith(("{", "[")) else [*map(float, text.replace(",", " ").split())]
+        )
+    except (ValueError, Malformed):
+        raise UsageError(
+            f"--preference is {text!r:.80}: give numbers, as in 0.7 0.3, or JSON by name, as in "
+            """'{"speed": 0.7, "energy": 0.3}'."""
+        ) from None
+
 
 class TrainingParser(Parser):
     """ALGO, ENV and the flags of `train`, where any flag that is not declared is a setting."""

@@ -82,7 +82,10 @@ class Evaluator:
         first: int = 0,
         camera: Camera | None = None,
     ) -> list[Episode]:
-        """Play the episodes numbered from `first`. With `camera`, on one copy, calling it after each step."""
+        """Play the episodes numbered from `first`. With `camera`, on one copy, calling it after each step.
+
+        If `weights` has P preferences, they take turns, and each P episodes in a row have one seed.
+        """
         limits, interface = limits or EvaluationLimits(), self._interface
         most = _MOST_COMPILED_COPIES if self._factory.compiled else interface.settings.num_envs
         # A user's function may keep its state anywhere, so it too plays one episode at a time.
@@ -92,15 +95,20 @@ class Evaluator:
             # `_play` cuts the episodes of a batched environment.
             interface = _with_time_limit(interface, None if self._factory.is_batched else limits.cut)
 
+        turns = 1 if weights is None or weights.preference is None else len(np.atleast_2d(weights.preference))
+
+        def seed_of_episode(number: int) -> int:
+            return seed_for(seed, stream, number // turns)
+
         if self._factory.compiled and weights and not camera:
-            seeds = [seed_for(seed, stream, number) for number in range(first, first + episodes)]
-            return self._play_compiled(interface, weights, count, seeds, limits)
+            wanted = range(first, first + episodes)
+            return self._play_compiled(interface, weights, count, wanted, seed_of_episode, limits)
 
         weights = weights and where_it_acts(weights, self._factory)
         finished: dict[int, Episode] = {}
         while numbers := [number for number in range(first, first + episodes) if number not in finished]:
             shares = [numbers[column::count] for column in range(count)]
-            seed_of = functools.partial(_episode_seed, seed, stream, shares)
+            seed_of = functools.partial(_episode_seed, seed_of_episode, shares)
             envs = self._factory.copies(interface, count, seed_of, watch=self._watch, retry=True)
             try:
                 self._play(envs, weights, shares, finished, limits, camera)
@@ -109,7 +117,13 @@ class Evaluator:
         return [finished[number] for number in sorted(finished)]
 
     def _play_compiled(
-        self, interface: Interface, weights: Weights, count: int, seeds: list[int], limits: EvaluationLimits
+        self,
+        interface: Interface,
+        weights: Weights,
+        count: int,
+        numbers: range,
+        seed_of: Callable[[int], int],
+        limits: EvaluationLimits,
     ) -> list[Episode]:
         actor = self._player
         assert isinstance(actor, Actor)
@@ -124,19 +138,24 @@ class Evaluator:
         def report(finished: int, steps: int) -> None:
             limits.report(len(played) + finished, sum(episode.length for episode in played) + steps)
 
-        for start in range(0, len(seeds), count):
-            played += self._players[interface].play(weights, count, seeds[start : start + count], report)
+        for start in range(0, len(numbers), count):
+            together = numbers[start : start + count]
+            asked = _for_episodes(weights, range(together[0], together[0] + count))
+            played += self._players[interface].play(asked, count, [*map(seed_of, together)], report)
         return played
 
-    def _begin(self, weights: Weights | None, count: int) -> tuple[Act, ActorState]:
+    def _begin(self, weights: Weights | None, waiting: Sequence[Sequence[int]]) -> tuple[Act, ActorState]:
+        """`waiting` holds each copy's episodes, and is kept up with the present one first."""
         if isinstance(self._player, Controller):
-            return self._player.begin(count)
+            return self._player.begin(len(waiting))
+        assert weights is not None
 
         def exploit(step: RawStep, state: ActorState) -> tuple[Tree, None, ActorState]:
-            action, carry = self._exploit(weights, step, state.carry)
+            asked = _for_episodes(weights, [numbers[0] if numbers else 0 for numbers in waiting])
+            action, carry = self._exploit(asked, step, state.carry)
             return action, None, state._replace(carry=carry)
 
-        return exploit, self._player.initial_state(count, np.zeros(2, np.uint32))
+        return exploit, self._player.initial_state(len(waiting), np.zeros(2, np.uint32))
 
     def _play(
         self,
@@ -149,9 +168,9 @@ class Evaluator:
     ) -> None:
         """Add to `finished` the episodes that `shares` gives each copy, or as many as these copies can."""
         step = repeated(self._interface.codec.blank(), envs.count)
-        act, state = self._begin(weights, envs.count)
-        loop = act_and_step(envs, act, step, state, BLAME)
         waiting = [list(share) for share in shares]
+        act, state = self._begin(weights, waiting)
+        loop = act_and_step(envs, act, step, state, BLAME)
         steps, change = 0, ActionChange.empty(step, self._interface.scales_actions)
 
         def scored(column: int, episode: Episode) -> Episode:
@@ -176,9 +195,16 @@ class Evaluator:
 
 
 def _episode_seed(
-    seed: int, stream: Stream, shares: Sequence[Sequence[int]], column: int, started: int
+    seed_of: Callable[[int], int], shares: Sequence[Sequence[int]], column: int, started: int
 ) -> int | None:
-    return seed_for(seed, stream, shares[column][started]) if started < len(shares[column]) else None
+    return seed_of(shares[column][started]) if started < len(shares[column]) else None
+
+
+def _for_episodes(weights: Weights, numbers: Sequence[int]) -> Weights:
+    """With the preference of each of those episodes, if there is any."""
+    if weights.preference is None:
+        return weights
+    return weights._replace(preference=np.take(np.atleast_2d(weights.preference), numbers, 0, mode="wrap"))
 
 
 @functools.lru_cache(maxsize=16)  # a compiled environment is compiled once for each interface

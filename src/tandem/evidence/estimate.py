@@ -15,13 +15,14 @@ from tandem.data.records import Steps
 from tandem.errors import UsageError
 from tandem.evidence.comparison import LEVEL, around, in_words, verdict
 from tandem.evidence.fitted_values import Fit, Transitions, fit_value
-from tandem.evidence.players import open_player
+from tandem.evidence.players import open_player, with_preference
 from tandem.evidence.replayed import replay
 from tandem.evidence.support import at_the_edge, untried
 from tandem.learn.compilation import require_usual_keys
 from tandem.nets.layers import split
 from tandem.policy import Policy
 from tandem.settings.common import Settings
+from tandem.settings.preferences import Preference
 from tandem.storage.compilation_cache import use_compilation_cache
 from tandem.training.run import Interval
 
@@ -76,6 +77,7 @@ def estimate(
     *,
     gamma: float | None = None,
     seed: int = 0,
+    preference: Preference | None = None,
 ) -> Estimate:
     """Judge a policy by logs that it has not learnt from, beside the controller that made them.
 
@@ -84,6 +86,7 @@ def estimate(
         data: The logs.
         gamma: Discounts the rewards and costs; by default the policy's own, or 0.99.
         seed: For the networks that learn the values.
+        preference: For a `conditioned` policy, as `Policy.act` takes it.
 
     Returns:
         An object whose `policy`, `logged` and `difference` hold, for "return" and each cost, the "mean",
@@ -97,7 +100,7 @@ def estimate(
     """
     if not isinstance(data, Dataset):
         raise UsageError(f"`estimate` needs logs as a tandem.Dataset, not {data!r:.80}.")
-    player = open_player(policy, "policy")
+    player = with_preference(open_player(policy, "policy"), preference)
     own = player[0].settings if isinstance(player, tuple) else Settings()
     gamma = own.gamma if gamma is None else Settings.decode("gamma", gamma)
     keys = split(np.array([0, Settings.decode("seed", seed)], np.uint32), _FITS + 1)

@@ -11,13 +11,15 @@ from tandem.collection.evaluation import Camera
 from tandem.envs.factory import EnvFactory
 from tandem.errors import UsageError
 from tandem.evidence.comparison import paired_differences, worst_episodes
-from tandem.evidence.players import Opened, open_player
+from tandem.evidence.players import Opened, open_player, with_preference
 from tandem.policy import Policy
 from tandem.report.output import output_file
 from tandem.settings.common import cost_limits_of
 from tandem.settings.playing import MOST_ITEMS, Playing
+from tandem.settings.preferences import Preference
 from tandem.training.run import Scores
 from tandem.training.scoring import Player, play, summarize
+from tandem.types import Array
 
 
 def evaluate(
@@ -30,6 +32,7 @@ def evaluate(
     cost_limits: Mapping[str, float] | None = None,
     max_episode_steps: int | None = None,
     plot: str | PathLike[str] | None = None,
+    preference: Preference | None = None,
 ) -> Scores:
     """Score a policy, or any controller, on fresh episodes. The same `seed` gives the same episodes to all.
 
@@ -43,6 +46,7 @@ def evaluate(
         cost_limits: As the setting; by default the policy's own.
         max_episode_steps: A time limit for the episodes.
         plot: A .png, .svg or .pdf file, for the observations and actions of the policy's worst episode.
+        preference: For a `conditioned` policy, as `Policy.act` takes it. A conditioned baseline gets it too.
 
     Returns:
         What `Run.evaluate` does. A baseline adds "baseline", its own scores; "difference", the policy's less
@@ -56,7 +60,7 @@ def evaluate(
         scores = tandem.evaluate("runs/pendulum", "Pendulum-v1", episodes=5, baseline=damper)
         print(scores["difference"]["return"])
     """
-    player = open_player(policy, "policy")
+    player = with_preference(open_player(policy, "policy"), preference)
     factory = EnvFactory(env, None, player[0].settings if isinstance(player, tuple) else None)
     try:
         return compare(player, factory, episodes, seed, baseline, cost_limits, max_episode_steps, plot)
@@ -85,7 +89,8 @@ def compare(
         settings = settings.replace(cost_limits=cost_limits)
     if cost_limits and factory.spaces.several_agents:
         raise UsageError("'cost_limits' is for one agent, and this environment has several: leave it out.")
-    players = [_player(each, factory, settings) for each in given]
+    preference = first[1].preference if isinstance(first, tuple) else None
+    players = [_player(each, factory, settings, preference) for each in given]
     if len({_scoring(player) for player in players}) > 1:
         raise UsageError(
             "The policy and the baseline were trained on different objectives: score each alone."
@@ -114,10 +119,11 @@ def compare(
     return scores
 
 
-def _player(given: Opened, factory: EnvFactory, settings: Playing) -> Player:
+def _player(given: Opened, factory: EnvFactory, settings: Playing, preference: Array | None) -> Player:
     if not isinstance(given, tuple):
         return Player(Controller(given, factory.spaces, settings))
     actor, weights = given
+    weights = weights._replace(preference=preference) if actor.traded_off else weights
     shared = {name: getattr(settings, name) for name in ("cost_limits", "max_episode_steps")}
     return Player(actor, weights, Playing.like(actor.settings).replace(**shared))
 

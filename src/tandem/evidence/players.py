@@ -9,6 +9,7 @@ from tandem.envs import user_code
 from tandem.errors import UsageError
 from tandem.learn.actor import Actor, Weights
 from tandem.policy import parts_of
+from tandem.settings.preferences import Preference, read_preference
 from tandem.training.scoring import require_objectives
 
 Opened = tuple[Actor, Weights] | Callable[..., Any]
@@ -27,3 +28,10 @@ def open_player(given: object, name: str) -> Opened:
             f"not {given!r:.80}."
         )
     return given
+
+
+def with_preference(player: Opened, preference: Preference | None) -> Opened:
+    if isinstance(player, tuple):
+        return player[0], player[0].asking_for(player[1], preference)
+    read_preference(preference, ())  # a function takes none
+    return player

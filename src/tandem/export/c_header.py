@@ -32,10 +32,9 @@ def signature(stem: str) -> str:
 def observation_parts(team: DeployedTeam) -> dict[str, Array]:
     """Zeros for each input of one agent that lies in `observation`, in their order there."""
     reward = {"reward": np.zeros(team.reward_parts, np.float32)} if team.reads_reward else {}
-    return (
-        dict(sorted(rounded(team.codec.visible.blank()).items(), key=lambda item: _in_order(item[0])))
-        | reward
-    )
+    preference = {"preference": np.zeros(len(team.traded_off), np.float32)} if team.traded_off else {}
+    observed = sorted(rounded(team.codec.visible.blank()).items(), key=lambda item: _in_order(item[0]))
+    return dict(observed) | reward | preference
 
 
 def _in_order(name: str) -> list[tuple[int, str]]:
@@ -97,6 +96,10 @@ def _inputs(team: DeployedTeam) -> list[_Place]:
     for name, blank in observation_parts(team).items():
         if name == "observation" and logs and logs.observations:
             places += [(column, 1, "") for column in logs.observations]
+        elif name == "preference":
+            places += [
+                (f"preference.{objective}", 1, "0 or more; not all 0") for objective in team.traded_off
+            ]
         else:
             remark = "the previous one, or 0" if name == "reward" else _shape(blank.shape)
             places.append((name, blank.size, remark))

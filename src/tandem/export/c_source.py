@@ -41,6 +41,8 @@ def convert(deployed: Deployed, weights: Weights, name: str, stem: str) -> Files
         if sizes["state"]:
             usable &= jnp.isfinite(state).all(-1)
         given = _unpacked(jnp.where(usable[..., None], observation, 0), blanks)
+        if team.traded_off:
+            usable &= (given["preference"] >= 0).all(-1) & (given["preference"] > 0).any(-1)
         if sizes["mask"]:
             given[MASK_KEY] = mask != 0
             usable &= ~team.codec.actions.masks.empty(mask != 0, jnp).any(-1)

@@ -105,6 +105,8 @@ def _made_up(
         inputs.mask[...] = end_to_end([b >= np.minimum(b.max(-1, keepdims=True), 0.5) for b in blocks], np)
     if inputs.reward is not None:
         inputs.reward[...] = random.normal(size=inputs.reward.shape)
+    if inputs.preference is not None:
+        inputs.preference[...] = random.random(inputs.preference.shape)
     return inputs
 
 

@@ -47,7 +47,10 @@ def convert(deployed: Deployed, weights: Weights, name: str, batch_size: int | N
     model.ir_version = _IR_VERSION
     _widen_integers(model.graph)
     about = {"action_repeat": str(deployed.actor.settings.action_repeat)}
-    onnx.helper.set_model_props(model, about | ({"agents": json.dumps(team.agents)} if team.agents else {}))
+    names = {"agents": team.agents, "objectives": team.traded_off}
+    onnx.helper.set_model_props(
+        model, about | {key: json.dumps(value) for key, value in names.items() if value}
+    )
     return model
 
 

@@ -22,7 +22,12 @@ Traceable = Callable[..., tuple[Array, ...]]
 
 def named_inputs(inputs: Inputs) -> dict[str, Array]:
     """A team's inputs under their names in a file."""
-    others = {MASK_KEY: inputs.mask, "reward": inputs.reward, "state": inputs.state}
+    others = {
+        MASK_KEY: inputs.mask,
+        "reward": inputs.reward,
+        "state": inputs.state,
+        "preference": inputs.preference,
+    }
     return rounded(inputs.observation) | {name: value for name, value in others.items() if value is not None}
 
 
@@ -35,7 +40,12 @@ def decide(
     inputs = {other: _blank(team, rows) for other, team in deployed.teams.items()}
     observation = {key: given.get(key, zeros) for key, zeros in inputs[name].observation.items()}
     inputs[name] = Inputs(
-        observation, given.get(MASK_KEY), given.get("reward"), inputs[name].present, given.get("state")
+        observation,
+        given.get(MASK_KEY),
+        given.get("reward"),
+        inputs[name].present,
+        given.get("state"),
+        given.get("preference"),
     )
     actions, states = deployed.decide(weights, inputs)
     return actions[name], states[name]

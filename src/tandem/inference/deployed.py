@@ -14,6 +14,7 @@ import numpy as np
 
 from tandem.errors import UsageError
 from tandem.learn.actor import Actor, Choice, Weights
+from tandem.ops.preferences import as_shares
 from tandem.spaces.agent import AgentCodec, Observed
 from tandem.spaces.description import ONLY_AGENT
 from tandem.spaces.observations import Packed
@@ -31,6 +32,7 @@ class Inputs(NamedTuple):
     reward: Array | None  # the previous reward's parts, [..., parts]
     present: Array | None  # for a team, which of its agents are to act
     state: Array | None = None  # [..., state_size]
+    preference: Array | None = None  # [B, objectives] in any scale
 
 
 class Remembered(NamedTuple):
@@ -49,6 +51,7 @@ class DeployedTeam:
         self.codec, self.agents = codec, agents
         reads = actor.algorithm.reads
         self.reads_reward = "reward" in reads
+        self.traded_off = actor.traded_off
         self.reward_parts = len(actor.interface.rewards.names)
         action = codec.actions.blank() if "action" in reads else None
         blank = Remembered(None, memory, codec.blank_frames(), action)
@@ -59,7 +62,7 @@ class DeployedTeam:
         self.state_size = sum(leaf.size for leaf in self._blanks)
 
     def blank(self, rows: int) -> Inputs:
-        """Inputs of zeros, with every agent present and every action legal."""
+        """Inputs of zeros, with every agent present, every action legal and equal preferences."""
         leading = (rows, len(self.agents)) if self.agents else (rows,)
         one = Inputs(
             self.codec.visible.blank(),
@@ -67,6 +70,7 @@ class DeployedTeam:
             np.zeros(self.reward_parts, np.float32) if self.reads_reward else None,
             np.ones((), bool) if self.agents else None,
             np.zeros(self.state_size, np.float32) if self.state_size else None,
+            np.ones(len(self.traded_off), np.float32) if self.traded_off else None,
         )
         return jax.tree.map(lambda leaf: np.broadcast_to(leaf, (*leading, *leaf.shape)).copy(), one)
 
@@ -151,6 +155,8 @@ class Deployed:
             self._joint({name: remembered.frames for name, remembered in kept.items()}),
         )
         step = self._joint_step(steps) if self.several_agents else steps[ONLY_AGENT]
+        if not self.several_agents and (preference := inputs[ONLY_AGENT].preference) is not None:
+            weights = weights._replace(preference=as_shares(preference))
         return self.actor.choose(weights, step, carry, _NO_KEY, training=False)
 
     def _step(self, team: DeployedTeam, inputs: Inputs, kept: Remembered) -> RawStep:

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from tandem.errors import UsageError, naming, nearest
 from tandem.inference.deployed import Deployed, DeployedTeam, Inputs
+from tandem.settings.preferences import read_preference
 from tandem.spaces.agent import AgentCodec
 from tandem.spaces.batches import count_rows, is_listed, require_equal_lengths, rows_of
 from tandem.spaces.columns import in_order
@@ -28,6 +29,7 @@ class InputPacker:
 
     def __init__(self, deployed: Deployed) -> None:
         self.teams, self.several_agents = deployed.teams, deployed.several_agents
+        self._traded_off = deployed.actor.traded_off
         self.team_of = {agent: team for team in self.teams.values() for agent in team.agents or [ONLY_AGENT]}
 
     def by_agent(self, raw: object, name: str) -> Mapping[str, Any]:
@@ -42,18 +44,24 @@ class InputPacker:
             )
         return raw
 
-    def one(self, observation: Any, info: Any, reward: RawValue) -> dict[str, Inputs]:
+    def one(
+        self, observation: Any, info: Any, reward: RawValue, preference: object = None
+    ) -> dict[str, Inputs]:
         """One decision's inputs, as a batch of one with no state."""
-        if not self.several_agents:
-            return {ONLY_AGENT: _pack_one(self.teams[ONLY_AGENT], observation, info, reward)}
-        return self._pack_teams(_pack_one, observation, info, reward)
+        if self.several_agents:
+            inputs = self._pack_teams(_pack_one, observation, info, reward)
+        else:
+            inputs = {ONLY_AGENT: _pack_one(self.teams[ONLY_AGENT], observation, info, reward)}
+        return self._with_preference(inputs, preference)
 
-    def batch(self, observations: object, info: object, reward: RawValue, state: object) -> dict[str, Inputs]:
+    def batch(
+        self, observations: object, info: object, reward: RawValue, state: object, preference: object = None
+    ) -> dict[str, Inputs]:
         if self.several_agents:
             inputs = self._pack_teams(_pack_batch, observations, info, reward)
         else:
             inputs = {ONLY_AGENT: _pack_batch(self.teams[ONLY_AGENT], observations, info, reward)}
-        rows = rows_in(inputs)
+        inputs, rows = self._with_preference(inputs, preference), rows_in(inputs)
         blank = self.initial_states(rows)
         given = blank if state is None else self.by_agent(state, "state")
         for agent, zeros in blank.items():
@@ -90,6 +98,13 @@ class InputPacker:
             for index, agent in enumerate(team.agents)
         }
         return {agent: found[agent] for agent in agents}
+
+    def _with_preference(self, inputs: dict[str, Inputs], given: object) -> dict[str, Inputs]:
+        if given is None and not self._traded_off:
+            return inputs
+        given = np.ones(len(self._traded_off)) if given is None else given
+        preference = read_preference(given, self._traded_off, rows_in(inputs))
+        return {ONLY_AGENT: inputs[ONLY_AGENT]._replace(preference=preference)}
 
     def _pack_teams(
         self, pack: PackAgent, observations: RawValue, info: RawValue, reward: RawValue

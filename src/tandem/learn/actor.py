@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -17,11 +18,13 @@ from tandem.learn.normalizers import return_scale
 from tandem.learn.warm_up import random_policy
 from tandem.ops.distributions import Distribution
 from tandem.ops.limits import Multipliers
+from tandem.ops.preferences import draw_preferences
 from tandem.ops.values import held
 from tandem.ops.xla import offset_key
+from tandem.settings.preferences import Preference, read_preference
 from tandem.spaces.goals import GoalRules
 from tandem.spaces.observations import Measured, Moments
-from tandem.spaces.spec import Interface
+from tandem.spaces.spec import Interface, traded_off
 from tandem.types import (
     Array,
     Carry,
@@ -43,6 +46,7 @@ class Weights(NamedTuple):
 
     parameters: Parameters
     non_trainable: NonTrainable
+    preference: Array | None = None  # [..., objectives] what a conditioned policy is asked for; else equal
 
 
 class ActorState(NamedTuple):
@@ -79,6 +83,7 @@ class Actor:
         self.identity = identity
         self.interface, self.learner, self.goal_rules = interface, learner, goal_rules
         self.codec, self.settings, self.algorithm = interface.codec, interface.settings, learner.algorithm
+        self.traded_off = traded_off(interface.spec)
         exploring = self.algorithm.explores_with
         self.policy_groups = tuple(
             self.algorithm.acts_with or (name for name in self.algorithm.groups if name not in exploring)
@@ -110,9 +115,15 @@ class Actor:
         """Without the groups that only exploration reads."""
         return weights._replace(parameters={name: weights.parameters[name] for name in self.policy_groups})
 
+    def asking_for(self, weights: Weights, preference: Preference | None) -> Weights:
+        """With a user's `preference`, once it is known to suit this policy."""
+        return weights._replace(preference=read_preference(preference, self.traded_off))
+
     def blank_carry(self) -> Carry:
         trial = unbatched(first_trials(1)) if self.interface.spec.costs else None
-        return Carry(jax.tree.map(np.asarray, self.algorithm.memory), self.codec.blank_frames(), trial)
+        preference = np.zeros(len(self.traded_off), np.float32) if self.traded_off else None
+        memory = jax.tree.map(np.asarray, self.algorithm.memory)
+        return Carry(memory, self.codec.blank_frames(), trial, preference)
 
     def initial_state(self, count: int, key: Key) -> ActorState:
         exploration = self.algorithm.explore.state if self.algorithm.explore else None
@@ -137,10 +148,14 @@ class Actor:
         stacked, frames = self.codec.stack(step, carry.frames)
         encoded = self.encode(weights.non_trainable, stacked)
         context = self.learner.context(weights.non_trainable, key, training)
+        if size := len(self.traded_off):
+            asked = np.float32(1 / size) if weights.preference is None else weights.preference
+            preference = jnp.broadcast_to(asked, (*step.first.shape, size))
+            context = dataclasses.replace(context, preference=preference)
         models = self.learner.models(self.for_policy(weights).parameters)
         memory = select(~step.first, carry.memory)
         distribution, memory = self.algorithm.policy(models, self._deployable(encoded), memory, context)
-        return Choice(distribution, Carry(memory, frames, carry.trial), encoded, context)
+        return Choice(distribution, carry._replace(memory=memory, frames=frames), encoded, context)
 
     def exploit(self, weights: Weights, step: RawStep, carry: Carry) -> tuple[Tree, Carry]:
         """The deterministic action, and the next carry."""
@@ -150,7 +165,12 @@ class Actor:
     def explore(self, weights: Weights, step: RawStep, state: ActorState) -> tuple[Tree, Tree, ActorState]:
         """The action to try, what the algorithm records beside it, and the next state."""
         key, policy_key, explore_key, warm_up_key = (offset_key(state.key, stream, 1) for stream in range(4))
-        choice = self.choose(weights, step, state.carry, policy_key, training=True)
+        carry = state.carry
+        if carry.preference is not None:  # each episode draws one
+            drawn = draw_preferences(offset_key(state.key, 4, 1), *carry.preference.shape)
+            carry = carry._replace(preference=select(step.first, drawn, carry.preference))
+            weights = weights._replace(preference=carry.preference)
+        choice = self.choose(weights, step, carry, policy_key, training=True)
         exploration = state.exploration
         if self.algorithm.explore:
             models = self.learner.models(weights.parameters)

@@ -32,6 +32,7 @@ class Context:
         due: Whether each group steps in this update.
         total_steps: As `steps`, but counting on past `schedule_steps`.
         cost_weights: With `cost_limits`, each cost's multiplier in the critics' units; otherwise None.
+        preference: While a conditioned run acts, each row's, [B, objectives]; otherwise None.
 
     Example:
         def loss(models, batch, context):
@@ -50,6 +51,7 @@ class Context:
     due: Mapping[str, Array | bool] = field(default_factory=dict)
     total_steps: Array | int = 0
     cost_weights: Array | None = None
+    preference: Array | None = None
 
     def when_due(self, group: str, compute: Callable[[], T]) -> T:
         """Compute something only in the updates in which a group steps.

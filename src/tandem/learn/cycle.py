@@ -26,6 +26,7 @@ from tandem.types import (
     Array,
     Batch,
     EncodedStep,
+    EpisodeStart,
     History,
     Joint,
     Key,
@@ -187,6 +188,13 @@ class Cycle:
             for name, (reward, discount) in batch.team_returns.items():
                 scaled = reward / return_scale(peaks["teams"][name])
                 team_returns[name] = select(teams[name].alive, (scaled, discount))
+        if start := batch.episode_start:
+            start = EpisodeStart(
+                start.short,
+                self.actor.encode(non_trainable, start.step),
+                start.reward / return_scale(peaks["reward"]),
+                start.discount,
+            )
         return Batch(
             step=step,
             action=action,
@@ -201,6 +209,9 @@ class Cycle:
             else self._encode_history(non_trainable, raw.history, counted),
             inner_discounts=batch.inner_discounts,
             successor=batch.successor and self.actor.encode(non_trainable, batch.successor),
+            preference=raw.preference,  # zeros would be none
+            episode_start=start,
+            objective_discounts=batch.objective_discounts,
         )
 
     def _encode_history(

@@ -15,9 +15,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from tandem.learn.algorithm import Rescaling
-from tandem.ops.values import returns_both_ways
+from tandem.ops.values import gamma_of_each, returns_both_ways
 from tandem.settings.common import OnPolicy
 from tandem.spaces.observations import Measured, Moments
+from tandem.spaces.spec import own_gammas
 from tandem.types import Array, Joint, RawStep, Tree, repeated, select
 
 if TYPE_CHECKING:
@@ -172,8 +173,8 @@ def update_return_scale(
     shrink = jnp.where(accepted < history.accepted, accepted / history.accepted, 1)
 
     # Sums run on through time limits, as values do. Forward ones are the returns; past ones reach further.
-    discounts = jnp.where(stream.counted, gamma * stream.discount, 1)
-    discounts = discounts.reshape(discounts.shape + (1,) * peak.ndim)
+    counted, discount = (x.reshape(x.shape + (1,) * peak.ndim) for x in (stream.counted, stream.discount))
+    discounts = jnp.where(counted, gamma * discount, 1)
     backward, sums, factors = returns_both_ways(
         past * shrink, jnp.clip(rewards, -accepted, accepted), discounts
     )
@@ -315,7 +316,7 @@ def measure_rewards(
     non_trainable, settings, peaks = learner.non_trainable, actor.settings, learner.non_trainable.return_peaks
     update = functools.partial(
         update_return_scale,
-        gamma=non_trainable.live["gamma"],
+        gamma=gamma_of_each(own_gammas(actor.interface.spec), non_trainable.live["gamma"]),
         half_life=_half_life(actor, written),
         held_at=_HELD_ON_POLICY if isinstance(settings, OnPolicy) else _HELD_AT,
     )

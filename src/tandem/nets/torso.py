@@ -14,12 +14,13 @@ from tandem.nets.cells import Cell
 from tandem.nets.convolutions import ConvolutionalEncoder, encoder_for
 from tandem.nets.layers import LayerNorm, Linear, split
 from tandem.nets.memory import unroll
+from tandem.ops.preferences import as_features
 from tandem.ops.product import action_vector
 from tandem.settings.common import Settings
 from tandem.settings.ppo import PPO
 from tandem.spaces.choices import Ranges
 from tandem.spaces.observations import Feature, flatten
-from tandem.spaces.spec import Spec, action_vector_size, choice_counts, narrow_range
+from tandem.spaces.spec import Spec, action_vector_size, choice_counts, narrow_range, traded_off
 from tandem.types import Array, Batch, EncodedStep, Key, Tree, select
 
 
@@ -82,6 +83,11 @@ def read_state(settings: Settings, state: Array) -> Array:
     return state
 
 
+def _joined(features: Array, preference: Array | None) -> Array:
+    """A preference skips the memory, so it may change in mid-episode, and replay may draw another."""
+    return features if preference is None else jnp.concatenate([features, as_features(preference)], -1)
+
+
 class Torso(eqx.Module):
     """From steps to features [..., size]: an encoder and, if the run is `recurrent`, a memory.
 
@@ -122,6 +128,7 @@ class Torso(eqx.Module):
             self.embedding = Linear(self.size + action_vector_size(spec), width, embedding_key), norm
             self.cell = Cell(settings.memory_cell, width, width, cell_key)
             self.size += width
+        self.size += len(traded_off(spec))
 
     @property
     def reads(self) -> tuple[str, ...]:
@@ -140,11 +147,14 @@ class Torso(eqx.Module):
             (self.agents, self.cell.memory_size) if self.agents else self.cell.memory_size, np.float32
         )
 
-    def __call__(self, step: EncodedStep, memory: Tree) -> tuple[Array, Tree]:
+    def __call__(
+        self, step: EncodedStep, memory: Tree, preference: Array | None = None
+    ) -> tuple[Array, Tree]:
         """One step's features, [..., size], and the next memory."""
         if self.cell is None:
-            return self._encode(step), memory
-        return self._recur(self._read(step), select(~step.first, memory))
+            return _joined(self._encode(step), preference), memory
+        features, memory = self._recur(self._read(step), select(~step.first, memory))
+        return _joined(features, preference), memory
 
     def over(self, batch: Batch, head: Callable[[Array], Array] = lambda same: same) -> tuple[Array, Array]:
         """Run over a batch, and over its sequences if there is a memory. Compilation drops an unused result.
@@ -156,6 +166,9 @@ class Torso(eqx.Module):
         Returns:
             The features, or what `head` makes of them, at `batch.step` and at `batch.next_step`.
         """
+        if batch.preference is not None:
+            now, later = self.over(batch._replace(preference=None))
+            return head(_joined(now, batch.preference)), head(_joined(later, batch.preference))
         if self.cell is None:
             return head(self._encode(batch.step)), head(self._encode(batch.next_step))
         assert batch.history is not None

@@ -1,12 +1,14 @@
 """Returns, and what a critic predicts about them: a mean, a histogram or a mixture.
 
 Each head reads a network's raw outputs, [..., size]. In `target`, B is the batch, N the candidate
-next actions with probabilities `probs`, and C the objectives. `reward` is [B, C]; `discount` is [B].
+next actions with probabilities `probs`, and C the objectives. `reward` is [B, C]; `discount` is [B] or,
+if objectives have discounts of their own, [B, C].
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -43,10 +45,16 @@ class ValueHead(Protocol):
         return {}
 
 
-def _check_target(next_raw: Array, probs: Array, reward: Array, discount: Array) -> None:
+def _checked_discount(next_raw: Array, probs: Array, reward: Array, discount: Array) -> Array:
+    """[B, 1] or [B, C], once all the shapes are seen to agree."""
+    axes = "B C" if discount.ndim == 2 else "B"
     check_shapes(
-        next_raw=(next_raw, "B N C P"), probs=(probs, "B N"), reward=(reward, "B C"), discount=(discount, "B")
+        next_raw=(next_raw, "B N C P"),
+        probs=(probs, "B N"),
+        reward=(reward, "B C"),
+        discount=(discount, axes),
     )
+    return discount.reshape(len(discount), -1)
 
 
 @dataclass(frozen=True)
@@ -59,8 +67,8 @@ class ScalarValue(ValueHead):
         return raw[..., 0]
 
     def target(self, next_raw: Array, probs: Array, reward: Array, discount: Array, key: Key) -> Array:
-        _check_target(next_raw, probs, reward, discount)
-        return reward + discount[:, None] * jnp.sum(probs[..., None] * self.mean(next_raw), 1)
+        discount = _checked_discount(next_raw, probs, reward, discount)
+        return reward + discount * jnp.sum(probs[..., None] * self.mean(next_raw), 1)
 
     def loss(self, raw: Array, target: Array) -> Array:
         check_shapes(raw=(raw, "B C P"), target=(target, "B C"))
@@ -90,9 +98,9 @@ class CategoricalValue(ValueHead):
         return jnp.sum(jax.nn.softmax(raw) * self.atoms, -1)
 
     def target(self, next_raw: Array, probs: Array, reward: Array, discount: Array, key: Key) -> Array:
-        _check_target(next_raw, probs, reward, discount)
+        discount = _checked_discount(next_raw, probs, reward, discount)
         mixed = jnp.sum(probs[..., None, None] * jax.nn.softmax(next_raw), 1)
-        return self.project(reward[..., None] + discount[:, None, None] * self.atoms, mixed)
+        return self.project(reward[..., None] + discount[..., None] * self.atoms, mixed)
 
     def project(self, returns: Array, masses: Array) -> Array:
         """Share each mass at `returns` [..., M] between the atoms on either side: [..., atoms]."""
@@ -160,14 +168,14 @@ class MixtureValue(ValueHead):
         Every component gives the same number of samples, weighted by its probability: the same
         expectation as sampling the components, with less noise.
         """
-        _check_target(next_raw, probs, reward, discount)
+        discount = _checked_discount(next_raw, probs, reward, discount)
         log_weights, means, scales = self._parts(jnp.moveaxis(next_raw, 1, 2))  # [B, C, N, components]
         per_component = math.ceil(self.samples / self.components)
         draws = means[..., None] + scales[..., None] * jax.random.normal(key, (*means.shape, per_component))
         weights = jnp.broadcast_to(
             (probs[:, None, :, None] * jnp.exp(log_weights))[..., None] / per_component, draws.shape
         )
-        returns = reward[..., None] + discount[:, None, None] * draws.reshape(*reward.shape, -1)
+        returns = reward[..., None] + discount[..., None] * draws.reshape(*reward.shape, -1)
         return returns, weights.reshape(returns.shape)
 
     def loss(self, raw: Array, target: tuple[Array, Array]) -> Array:
@@ -195,6 +203,11 @@ def n_step_return(rewards: Array, discounts: Array, counted: Array, gamma: Array
         total += factor.reshape(factor.shape + (1,) * (reward.ndim - factor.ndim)) * select(counts, reward)
         factor = jnp.where(counts, factor * gamma * discount, factor)
     return total, factor
+
+
+def gamma_of_each(own: Sequence[float], gamma: Array) -> Array:
+    """[objectives], from their `own` discounts, in which NaN stands for `gamma`. With none, `gamma`."""
+    return jnp.where(np.isnan(own), gamma, np.array(own, np.float32)) if own else gamma
 
 
 def inner_discounts(discounts: Array, counted: Array, gamma: Array) -> Array:

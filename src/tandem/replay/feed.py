@@ -17,6 +17,7 @@ from tandem.replay.priorities import Priorities
 from tandem.replay.ring import Ring
 from tandem.replay.views import View
 from tandem.settings.common import OffPolicy, OnPolicy, SmoothnessSettings
+from tandem.spaces.spec import own_gammas
 from tandem.types import Array, Batch, Key, RawStep, Row
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from tandem.learn.learner import NonTrainable
 
 _DEFAULT_ROWS, _DEFAULT_BYTES = 1_000_000, 2e9
-_GOALS = 2**29  # a random stream that no other draw uses
+_GOALS, _PREFERENCES = 2**29, 2**27  # random streams that no other draw uses
 
 
 class Store(NamedTuple):
@@ -111,6 +112,7 @@ class ReplayFeed(Feed):
             settings.frame_stack,
             settings.n_step,
             with_successor=smoothed and settings.n_step > 1,
+            gammas=own_gammas(actor.interface.spec),
         )
         if actor.algorithm.memory is not None:
             self.view = dataclasses.replace(
@@ -141,13 +143,21 @@ class ReplayFeed(Feed):
             start, column, importance = store.priorities.draw(
                 ring, key, self.starts, live["importance_exponent"]
             )
-        goals = (
-            self.hindsight.draw(ring, start, column, offset_key(key, _GOALS, 0)) if self.hindsight else None
-        )
-        batch = self.view.read(ring, start, column, live["gamma"], non_trainable.reward_bounds, goals)
+        batch = self.read(ring, start, column, key, non_trainable)
         if importance is not None:
             batch = batch._replace(weight=batch.weight * jnp.repeat(importance, self.view.length))
         return Sample(batch, start, column)
+
+    def read(
+        self, ring: Ring, start: Array, column: Array, key: Key, non_trainable: NonTrainable
+    ) -> Batch[RawStep]:
+        """The rows that were drawn with `key`, with any new goals or preferences."""
+        goals = (
+            self.hindsight.draw(ring, start, column, offset_key(key, _GOALS, 0)) if self.hindsight else None
+        )
+        preference_key = None if ring.rows.carry.preference is None else offset_key(key, _PREFERENCES, 0)
+        gamma, bounds = non_trainable.live["gamma"], non_trainable.reward_bounds
+        return self.view.read(ring, start, column, gamma, bounds, goals, preference_key)
 
     def reprioritize(
         self, store: Store, sample: Sample, errors: Array | None, non_trainable: NonTrainable

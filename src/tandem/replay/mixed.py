@@ -42,10 +42,8 @@ class MixedFeed(ReplayFeed):
     def sample(self, store: Store, key: Key, non_trainable: NonTrainable) -> Sample:
         assert store.logs is not None
         own = super().sample(store, key, non_trainable)
-        start, column = store.logs.draw(offset_key(key, _LOGS, 0), self._logged_starts)
-        logged = self.view.read(
-            store.logs, start, column, non_trainable.live["gamma"], non_trainable.reward_bounds
-        )
+        key = offset_key(key, _LOGS, 0)
+        logged = self.read(store.logs, *store.logs.draw(key, self._logged_starts), key, non_trainable)
         return own._replace(batch=jax.tree.map(lambda *parts: jnp.concatenate(parts), own.batch, logged))
 
     def reprioritize(

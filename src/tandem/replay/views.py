@@ -9,10 +9,11 @@ from typing import Protocol
 import jax
 import jax.numpy as jnp
 
-from tandem.ops.values import held, inner_discounts, n_step_return
+from tandem.ops.values import gamma_of_each, held, inner_discounts, n_step_return
 from tandem.replay.hindsight import Relabelling
+from tandem.replay.preferences import episode_so_far, relabel
 from tandem.replay.ring import Ring
-from tandem.types import Array, Batch, History, Joint, RawStep, Tree
+from tandem.types import Array, Batch, EpisodeStart, History, Joint, Key, RawStep, Tree
 
 
 class Stacker(Protocol):
@@ -34,6 +35,7 @@ class View:
     burn_in: int = 0
     with_history: bool = False
     with_successor: bool = False
+    gammas: tuple[float, ...] = ()  # the objectives' own discounts, if any has one
 
     @property
     def span(self) -> int:
@@ -48,12 +50,14 @@ class View:
         gamma: Array,
         bounds: Tree = None,
         goals: Relabelling | None = None,
+        preference_key: Key | None = None,
     ) -> Batch[RawStep]:
         """`length` transitions from each of W starts, as W × length rows, one sequence after another.
 
         A sequence may run on into the next episode; a return never does. Rows that start no transition,
         or whose earlier frames have been overwritten, have weight 0. Each reward is held to `bounds`:
         "reward", and "teams" for agents' own. `goals` replace the stored ones, before frames and returns.
+        With a `preference_key`, each row gets a preference.
         """
         position = (start[:, None] + jnp.arange(self.length)).ravel()
         columns = jnp.repeat(column, self.length)
@@ -64,6 +68,12 @@ class View:
         counted = ring.starts_transition(origins, columns)
         if self.frames > 1:
             counted &= self._has_frames(ring, position, columns)
+        preference = episode_start = None
+        if preference_key is not None:
+            preference, played = relabel(ring, position, columns, preference_key)
+            # Later actions were chosen for the preference that was played, and say nothing of another.
+            counted &= played | (origins == position)
+            episode_start = self._episode_start(ring, position, columns, gamma, bounds and bounds["reward"])
         team_returns = {}
         if isinstance(arrivals.observation, Joint):
             acted = ring.read(
@@ -77,6 +87,10 @@ class View:
         counted = _unbroken(counted)
         rewards = held(arrivals.reward, bounds and bounds["reward"])
         reward, discount = n_step_return(rewards, arrivals.discount, counted, gamma)
+        objective_discounts = None
+        if self.gammas:
+            flags = (jnp.broadcast_to(x[..., None], rewards.shape) for x in (arrivals.discount, counted))
+            reward, objective_discounts = n_step_return(rewards, *flags, gamma_of_each(self.gammas, gamma))
         taken = counted.sum(0, dtype=jnp.int32)
         action, extras = ring.read((ring.rows.step.action, ring.rows.extras), position + 1, columns)
         return Batch(
@@ -91,7 +105,16 @@ class View:
             history=self._history(ring, start, column, taken) if self.with_history else None,
             inner_discounts=inner_discounts(arrivals.discount, counted, gamma),
             successor=self._steps(ring, position + 1, columns, goals) if self.with_successor else None,
+            preference=preference,
+            episode_start=episode_start,
+            objective_discounts=objective_discounts,
         )
+
+    def _episode_start(
+        self, ring: Ring, position: Array, column: Array, gamma: Array, bound: Array | None
+    ) -> EpisodeStart[RawStep]:
+        age, reward, short = episode_so_far(ring, position, column, gamma, bound)
+        return EpisodeStart(short, self._steps(ring, position - age, column), reward, gamma**age)
 
     def _steps(self, ring: Ring, position: Array, column: Array, goals: Relabelling | None = None) -> RawStep:
         steps = [ring.read(ring.rows.step, position - age, column) for age in range(self.frames)]

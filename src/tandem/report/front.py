@@ -12,15 +12,33 @@ from matplotlib.lines import Line2D
 from matplotlib.typing import ColorType
 
 from tandem.report import figures
-from tandem.report.groups import PREFERENCES, group_runs
-from tandem.report.pareto import Front, non_dominated, point_text, preference
+from tandem.report.groups import PREFERENCES, Group, group_runs
+from tandem.report.pareto import Front, is_conditioned_run, point_text
+from tandem.report.runs import short_names
+from tandem.training.front_measures import non_dominated
 
 _MOST_LABELS = 16
+_DIAL_LABELS = 9  # of a conditioned run's many points
+
+
+def front_groups(front: Front) -> list[Group]:
+    """Runs that differ in more than seed and preference get fronts of their own, to compare.
+
+    So does each conditioned run: no one policy reaches the best points of several seeds.
+    """
+    groups = []
+    for group in group_runs(list(dict.fromkeys(front.runs)), pooled=PREFERENCES):
+        if len(group.runs) > 1 and is_conditioned_run(group.runs[0]):
+            names = short_names(group.runs)
+            groups += [Group(f"{group.label}, {names[run]}", group.env, [run]) for run in group.runs]
+        else:
+            groups.append(group)
+    return groups
 
 
 def draw_front(front: Front, reference: np.ndarray) -> figures.Figure:
-    """Runs that differ in more than seed and preference get fronts of their own, to compare."""
-    groups = group_runs(front.runs, pooled=PREFERENCES)
+    runs = list(dict.fromkeys(front.runs))
+    groups = front_groups(front)
     colours = figures.colours(group.label for group in groups)
     pairs = list(itertools.combinations(range(len(front.objectives)), 2))
     entries: dict[str, Artist] = {}
@@ -36,7 +54,7 @@ def draw_front(front: Front, reference: np.ndarray) -> figures.Figure:
                 )
             if len(pairs) == 1:
                 _shade(axes[0], group_front.best().points, reference, colour)
-            volume = f", hypervolume {group_front.hypervolume(reference):.5g}" if len(groups) > 1 else ""
+            volume = f", {group_front.measures(reference)}" if len(groups) > 1 else ""
             entries[group.label + volume] = _marker("o", colour)
             if not best.all():
                 entries["dominated"] = _marker("o", "grey", markerfacecolor="white")
@@ -47,12 +65,12 @@ def draw_front(front: Front, reference: np.ndarray) -> figures.Figure:
         if "dominated" in entries:
             entries["dominated"] = entries.pop("dominated")
         entries[f"reference point {point_text(reference)}"] = _marker("x", "black")
-        figure.suptitle(f"{groups[0].env}: hypervolume {front.hypervolume(reference):.5g}", fontsize=11)
+        figure.suptitle(f"{groups[0].env}: {front.measures(reference)}", fontsize=11)
         labelled = len(pairs) == 1 and len(groups) == 1 and _label_points(axes[0], front.best())
-        unfinished = sum(not run.finished for run in front.runs)
+        unfinished = sum(not run.finished for run in runs)
         notes = [
             *([f"Points are labelled with their {labelled}"] if labelled else []),
-            *([f"{unfinished} of {len(front.runs)} runs are unfinished"] if unfinished else []),
+            *([f"{unfinished} of {len(runs)} runs are unfinished"] if unfinished else []),
         ]
         figures.add_legend(figure, entries, "; ".join(notes) or None)
     return figure
@@ -73,7 +91,10 @@ def _shade(ax: Axes, points: np.ndarray, reference: np.ndarray, colour: ColorTyp
 
 def _label_points(ax: Axes, best: Front) -> str | None:
     """Write preferences above and to the right, where a front leaves room. Returns the setting's name."""
-    preferences = [preference(run).partition("=") for run in best.runs]
+    points, preferences = best.points, [text.partition("=") for text in best.preferences]
+    if best.has_conditioned and len(points) > _MOST_LABELS:
+        chosen = np.linspace(0, len(points) - 1, _DIAL_LABELS).round().astype(int)
+        points, preferences = points[chosen], [preferences[index] for index in chosen]
     names = {name for name, _, _ in preferences if name}
     if len(names) != 1 or len(preferences) > _MOST_LABELS:
         return None
@@ -81,7 +102,7 @@ def _label_points(ax: Axes, best: Front) -> str | None:
     ax.set_xlim(left, right + 0.16 * (right - left))
     # From the lowest point upward, each label is lifted clear of the one below.
     line, floor = 0.042 * (top - bottom), -np.inf
-    for point, (_, _, text) in reversed(list(zip(best.points, preferences, strict=True))):
+    for point, (_, _, text) in reversed(list(zip(points, preferences, strict=True))):
         floor = max(point[1] + 0.5 * line, floor + line)
         leader = {"arrowstyle": "-", "color": "#999999", "linewidth": 0.6, "relpos": (0, 0.5)}
         ax.annotate(

@@ -97,8 +97,8 @@ def group_runs(runs: Sequence[Run], pooled: Collection[str] = ()) -> list[Group]
 
 
 def _labels(tables: Sequence[Mapping[str, str]], names: Sequence[str]) -> list[str]:
-    """An algorithm or preset brings many settings with it, and is named in their place."""
-    leading = ["algorithm", *(["preset"] if "preset" in names else [])]
+    """An algorithm, a preset or conditioning brings other settings with it, and is named in their place."""
+    leading = ["algorithm", *(name for name in ("preset", "conditioned") if name in names)]
 
     def label(table: Mapping[str, str]) -> str:
         peers = [other for other in tables if all(other.get(n) == table.get(n) for n in [*leading, "env"])]

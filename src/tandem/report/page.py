@@ -11,11 +11,12 @@ from numpy.typing import ArrayLike
 
 from tandem.report import figures
 from tandem.report.curves import draw_curves, metric_names
-from tandem.report.front import draw_front
+from tandem.report.front import draw_front, front_groups
 from tandem.report.groups import Group, differing, facts
-from tandem.report.pareto import Front, preference
+from tandem.report.pareto import Front, point_text
 from tandem.report.runs import logged_steps, short_names
 from tandem.report.statistics import bootstrap
+from tandem.training.front_measures import expected_utility
 from tandem.training.run import Run
 
 _HEAD = """<!doctype html>
@@ -73,16 +74,20 @@ def report(
 
 
 def _front(front: Front, reference: np.ndarray) -> list[str]:
-    best, names = front.best(), short_names(front.runs)
+    best, names, groups = front.best(), short_names(front.runs), front_groups(front)
     rows = [
-        [names[run], preference(run), *map(_number, point)]
-        for run, point in zip(best.runs, best.points, strict=True)
+        [names[run], preference, *map(_number, point)]
+        for run, preference, point in zip(best.runs, best.preferences, best.points, strict=True)
+    ]
+    fronts = [front.among(group.runs) for group in groups]
+    measures = [
+        [group.label, _number(own.hypervolume(reference)), _number(expected_utility(own.points))]
+        for group, own in zip(groups, fronts, strict=True)
     ]
     return [
         _tag("h2", "Pareto front"),
-        _picture(
-            draw_front(front, reference), f"The front, with hypervolume {front.hypervolume(reference):.5g}"
-        ),
+        _picture(draw_front(front, reference), f"The front, with {front.measures(reference)}"),
+        _table(["Group", f"Hypervolume from {point_text(reference)}", "Expected utility"], measures),
         _table(["Run on the front", "Preference", *front.objectives], rows),
     ]
 

@@ -1,4 +1,7 @@
-"""Pareto fronts. A run's point is its last mean return for each objective, and more is better in each."""
+"""Pareto fronts. More is better in each objective.
+
+A run's point is its last mean return for each. A conditioned run has a point for each of its preferences.
+"""
 
 from __future__ import annotations
 
@@ -9,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from tandem.errors import UsageError, import_extra
+from tandem.errors import UsageError
 from tandem.report.groups import PREFERENCES, env_name, shown
 from tandem.report.runs import find_runs
+from tandem.training import front_measures
 from tandem.training.run import Run
 
 
@@ -29,32 +33,10 @@ def pareto(*runs: object) -> list[Any]:
         policies = [tandem.load(run) for run in tandem.pareto("runs/front")]
     """
     given = dict(find_runs(runs))
-    return [given[run] for run in Front.of(list(given)).best().runs]
+    return [given[run] for run in dict.fromkeys(Front.of(list(given)).best().runs)]
 
 
-def non_dominated(points: np.ndarray) -> np.ndarray:
-    """Which of the points [runs, objectives] no other matches in every objective and beats in one."""
-    gains = points[None] - points[:, None]  # [run, rival, objective]
-    return ~((gains >= 0).all(-1) & (gains > 0).any(-1)).any(-1)
-
-
-def reference_point(given: object, objectives: Sequence[str]) -> np.ndarray:
-    """The user's reference point, once it is known to have a number for each objective."""
-    try:
-        point = np.array(given, float, ndmin=1)
-    except (TypeError, ValueError):
-        point = np.array([np.nan])
-    if point.ndim > 1 or not np.isfinite(point).all():
-        raise UsageError(f"The reference point must be a list of finite numbers, not {given!r:.80}.")
-    if len(point) != len(objectives):
-        raise UsageError(
-            f"The reference point has {len(point)} values, but there are {len(objectives)} objectives "
-            f"({', '.join(objectives)}): give one for each, worse than any return that should count."
-        )
-    return point
-
-
-def preference(run: Run) -> str:
+def _preference(run: Run) -> str:
     """The run's KL budgets or reward weights, in the objectives' order."""
     for name in PREFERENCES:
         if (values := run.settings.get(name)) is not None:
@@ -68,8 +50,9 @@ def preference(run: Run) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class Front:
-    runs: list[Run]
-    points: np.ndarray  # [runs, objectives]
+    runs: list[Run]  # that of each point
+    points: np.ndarray  # [points, objectives]
+    preferences: list[str]  # of each point, as "name=[values]"; or ""
     metrics: list[str]  # where the points were read, one for each objective
 
     @classmethod
@@ -78,14 +61,18 @@ class Front:
         objectives = _shared_objectives(runs)
         for phase in ("eval", "train"):
             metrics = [f"{phase}/return/{name}" for name in objectives]
-            if scored := [run for run in runs if set(metrics) <= set(run.metric_names)]:
+            if found := [(run, *point) for run in runs for point in _points_of(run, metrics)]:
                 break
         else:
             raise UsageError("These runs have logged no return yet: wait for an episode to end.")
+        scored, points, preferences = zip(*found, strict=True)
         if left_out := [str(run.dir) for run in runs if run not in scored]:
             warnings.warn(f"Left out, having no {phase}/return yet: {', '.join(left_out)}.", stacklevel=3)
-        points = np.array([[run.series(metric)[1][-1] for metric in metrics] for run in scored])
-        return cls(scored, points, metrics)
+        return cls(list(scored), np.array(points), list(preferences), metrics)
+
+    @property
+    def has_conditioned(self) -> bool:
+        return any(map(is_conditioned_run, self.runs))
 
     @property
     def objectives(self) -> list[str]:
@@ -95,41 +82,61 @@ class Front:
         return self._take([index for index, run in enumerate(self.runs) if run in runs])
 
     def best(self) -> Front:
+        """The points that none dominates. Of a run's preferences with equal returns, the middle one."""
         order = np.lexsort(self.points.T[::-1])
-        return self._take(order[non_dominated(self.points)[order]].tolist())
+        equals: dict[tuple[Run, bytes], list[int]] = {}
+        for index in order[front_measures.non_dominated(self.points)[order]].tolist():
+            equals.setdefault((self.runs[index], self.points[index].tobytes()), []).append(index)
+        return self._take([indices[len(indices) // 2] for indices in equals.values()])
 
     def reference(self, given: object = None) -> np.ndarray:
-        """By default, a round number at least a tenth of each objective's range below its worst return."""
-        if given is not None:
-            return reference_point(given, self.objectives)
-        worst, span = self.points.min(0), np.ptp(self.points, axis=0)
-        span = np.where(span > 0, span, np.where(worst == 0, 1, np.abs(worst)))
-        unit = 10 ** np.floor(np.log10(span / 10))
-        return np.floor((worst - span / 10) / unit) * unit
+        return front_measures.reference_for(self.points, self.objectives, given)
 
     def hypervolume(self, reference: np.ndarray) -> float:
-        """The volume between the reference point and the front (Zitzler and Thiele 1999)."""
-        moocore = import_extra("moocore", "multi-objective")
-        return float(moocore.hypervolume(self.points, ref=reference, maximise=True))
+        return front_measures.hypervolume(self.points, reference)
+
+    def measures(self, reference: np.ndarray) -> str:
+        utility = front_measures.expected_utility(self.points)
+        return f"hypervolume {self.hypervolume(reference):.5g}, expected utility {utility:.5g}"
 
     def describe(self, reference: np.ndarray) -> str:
-        """The front as a table of text, from which to pick a run."""
+        """The front as a table of text, from which to pick a run or a preference."""
         best = self.best()
         rows = [[*self.objectives, "run"]]
-        for run, point in zip(best.runs, best.points, strict=True):
-            rows.append(
-                [*(f"{value:.5g}" for value in point), f"{run.dir}{'' if run.finished else ' (unfinished)'}"]
-            )
+        for run, point, preference in zip(best.runs, best.points, best.preferences, strict=True):
+            notes = f" {preference}" if is_conditioned_run(run) else ""
+            notes += "" if run.finished else " (unfinished)"
+            rows.append([*(f"{value:.5g}" for value in point), f"{run.dir}{notes}"])
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = ["  ".join([*map(str.rjust, row[:-1], widths), row[-1]]) for row in rows]
         heading = (
-            f"{len(best.runs)} of {len(self.runs)} runs are on the front. "
-            f"Its hypervolume is {self.hypervolume(reference):.5g} from {point_text(reference)}."
+            f"{len(best.runs)} of {len(self.runs)} {'points' if self.has_conditioned else 'runs'} are on the "
+            f"front. Its hypervolume is {self.hypervolume(reference):.5g} from {point_text(reference)}. "
+            f"Its expected utility is {front_measures.expected_utility(self.points):.5g}."
         )
         return "\n".join([heading, *lines])
 
     def _take(self, indices: list[int]) -> Front:
-        return Front([self.runs[index] for index in indices], self.points[indices], self.metrics)
+        runs, preferences = [self.runs[i] for i in indices], [self.preferences[i] for i in indices]
+        return Front(runs, self.points[indices], preferences, self.metrics)
+
+
+def is_conditioned_run(run: Run) -> bool:
+    return bool(run.settings.get("conditioned"))
+
+
+def _points_of(run: Run, metrics: Sequence[str]) -> list[tuple[np.ndarray, str]]:
+    """Each with its preference. A conditioned run that has stored no front plays it now, if it can."""
+    if not is_conditioned_run(run):
+        logged = set(metrics) <= set(run.metric_names)
+        return [(np.array([run.series(name)[1][-1] for name in metrics]), _preference(run))] if logged else []
+    if not run.steps:
+        return []
+    preferences, returns = run.front()
+    return [
+        (point, f"preference={shown(shares.round(3).tolist())}")
+        for shares, point in zip(preferences, returns, strict=True)
+    ]
 
 
 def point_text(point: np.ndarray) -> str:

@@ -14,7 +14,7 @@ from tandem.report.front import draw_front
 from tandem.report.groups import group_runs
 from tandem.report.output import output_file
 from tandem.report.page import report
-from tandem.report.pareto import Front, why_no_front
+from tandem.report.pareto import Front, is_conditioned_run, why_no_front
 from tandem.report.runs import read_runs
 from tandem.storage.files import write_whole
 
@@ -69,7 +69,8 @@ def plot(
     if path is None or not is_report:
         return _written(curves, path)
 
-    has_front = pareto or ref_point is not None or (len(saved) > 1 and not why_no_front(saved))
+    several_points = len(saved) > 1 or is_conditioned_run(saved[0])
+    has_front = pareto or ref_point is not None or (several_points and not why_no_front(saved))
     whole = Front.of(saved) if has_front else None
     write_whole(path, report(groups, metrics, curves, x, whole, ref_point).encode(errors="replace"))
     return draw_front(whole, whole.reference(ref_point)) if whole and pareto else curves

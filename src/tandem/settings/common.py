@@ -91,6 +91,9 @@ class Settings(Schema):
         "Which arrays get convolutions: pictures and grids; only bounded ones of 16 x 16 or more, scaled by "
         "their bounds (the default for your own encoder or algorithm); or none.",
     )
+    one_hot_up_to: Natural = setting(
+        0, "Read an integer `Box` one-hot too, if that takes no more inputs. With `conditioned`, 256."
+    )
     double_precision: bool = setting(
         True, "Keep what float32 would round off 64-bit observations. They take twice the room in replay."
     )

@@ -31,6 +31,8 @@ class DDPG(ddpg.DDPG):
             needs one choice.
         reward_clip (float | None, default None): Learn from each decision's reward clipped to ± this.
             Logged returns are not clipped.
+        one_hot_up_to (int, default 0): Read an integer `Box` one-hot too, if that takes no more inputs.
+            With `conditioned`, 256.
         convolutions (tuple[tuple[int, int, int], ...] | None, default None): An image encoder's layers,
             each as [channels, kernel, stride]; by default they follow its size.
         image_features (int, default 64): How many features each image is encoded as.
@@ -175,6 +177,7 @@ class DDPG(ddpg.DDPG):
         action_range: tuple[float, float] | None = None,
         max_joint_actions: int = 65536,
         reward_clip: float | None = None,
+        one_hot_up_to: int = 0,
         convolutions: tuple[tuple[int, int, int], ...] | None = None,
         image_features: int = 64,
         subprocesses: int | bool = 0,
@@ -289,6 +292,8 @@ class MADDPG(maddpg.MADDPG):
             needs one choice.
         reward_clip (float | None, default None): Learn from each decision's reward clipped to ± this.
             Logged returns are not clipped.
+        one_hot_up_to (int, default 0): Read an integer `Box` one-hot too, if that takes no more inputs.
+            With `conditioned`, 256.
         convolutions (tuple[tuple[int, int, int], ...] | None, default None): An image encoder's layers,
             each as [channels, kernel, stride]; by default they follow its size.
         image_features (int, default 64): How many features each image is encoded as.
@@ -441,6 +446,7 @@ class MADDPG(maddpg.MADDPG):
         action_range: tuple[float, float] | None = None,
         max_joint_actions: int = 65536,
         reward_clip: float | None = None,
+        one_hot_up_to: int = 0,
         convolutions: tuple[tuple[int, int, int], ...] | None = None,
         image_features: int = 64,
         subprocesses: int | bool = 0,
@@ -559,6 +565,8 @@ class MPO(mpo.MPO):
             needs one choice.
         reward_clip (float | None, default None): Learn from each decision's reward clipped to ± this.
             Logged returns are not clipped.
+        one_hot_up_to (int, default 0): Read an integer `Box` one-hot too, if that takes no more inputs.
+            With `conditioned`, 256.
         convolutions (tuple[tuple[int, int, int], ...] | None, default None): An image encoder's layers,
             each as [channels, kernel, stride]; by default they follow its size.
         image_features (int, default 64): How many features each image is encoded as.
@@ -583,8 +591,11 @@ class MPO(mpo.MPO):
             next decision.
         extra_losses (Any, default None): Python only: terms added to the policy's loss, by name.
         multi_objective (bool, default False): Give each objective its own critic and KL budget.
+        conditioned (bool, default False): With mo-mpo, learn one policy for all preferences.
         kl_budgets (tuple[float, ...] | dict[str, float] | None, default None): The preference: each
             objective's ε, in order or by name. By default, `epsilon` for each.
+        gammas (dict[str, float] | None, default None): With mo-mpo, discounts of their own for some
+            objectives, e.g. {"energy": 0}.
         epsilon (float, default 0.3): The E-step's KL budget.
         epsilon_mean (float, default 0.02): The KL budget of the policy's mean.
         epsilon_stddev (float, default 0.01): The KL budget of the policy's spread.
@@ -735,6 +746,7 @@ class MPO(mpo.MPO):
         action_range: tuple[float, float] | None = None,
         max_joint_actions: int = 65536,
         reward_clip: float | None = None,
+        one_hot_up_to: int = 0,
         convolutions: tuple[tuple[int, int, int], ...] | None = None,
         image_features: int = 64,
         subprocesses: int | bool = 0,
@@ -751,7 +763,9 @@ class MPO(mpo.MPO):
         noise_correlation: float = 0.7,
         extra_losses: Any = None,
         multi_objective: bool = False,
+        conditioned: bool = False,
         kl_budgets: tuple[float, ...] | dict[str, float] | None = None,
+        gammas: dict[str, float] | None = None,
         epsilon: float = 0.3,
         epsilon_mean: float = 0.02,
         epsilon_stddev: float = 0.01,
@@ -870,6 +884,8 @@ class PPO(ppo.PPO):
             needs one choice.
         reward_clip (float | None, default None): Learn from each decision's reward clipped to ± this.
             Logged returns are not clipped.
+        one_hot_up_to (int, default 0): Read an integer `Box` one-hot too, if that takes no more inputs.
+            With `conditioned`, 256.
         convolutions (tuple[tuple[int, int, int], ...] | None, default None): An image encoder's layers,
             each as [channels, kernel, stride]; by default they follow its size.
         image_features (int, default 64): How many features each image is encoded as.
@@ -996,6 +1012,7 @@ class PPO(ppo.PPO):
         action_range: tuple[float, float] | None = None,
         max_joint_actions: int = 65536,
         reward_clip: float | None = None,
+        one_hot_up_to: int = 0,
         convolutions: tuple[tuple[int, int, int], ...] | None = None,
         image_features: int = 64,
         subprocesses: int | bool = 0,
@@ -1094,6 +1111,8 @@ class QLearning(q_learning.QLearning):
             needs one choice.
         reward_clip (float | None, default None): Learn from each decision's reward clipped to ± this.
             Logged returns are not clipped.
+        one_hot_up_to (int, default 0): Read an integer `Box` one-hot too, if that takes no more inputs.
+            With `conditioned`, 256.
         convolutions (tuple[tuple[int, int, int], ...] | None, default None): An image encoder's layers,
             each as [channels, kernel, stride]; by default they follow its size.
         image_features (int, default 64): How many features each image is encoded as.
@@ -1229,6 +1248,7 @@ class QLearning(q_learning.QLearning):
         action_range: tuple[float, float] | None = None,
         max_joint_actions: int = 65536,
         reward_clip: float | None = None,
+        one_hot_up_to: int = 0,
         convolutions: tuple[tuple[int, int, int], ...] | None = None,
         image_features: int = 64,
         subprocesses: int | bool = 0,
@@ -1334,6 +1354,8 @@ class SAC(sac.SAC):
             needs one choice.
         reward_clip (float | None, default None): Learn from each decision's reward clipped to ± this.
             Logged returns are not clipped.
+        one_hot_up_to (int, default 0): Read an integer `Box` one-hot too, if that takes no more inputs.
+            With `conditioned`, 256.
         convolutions (tuple[tuple[int, int, int], ...] | None, default None): An image encoder's layers,
             each as [channels, kernel, stride]; by default they follow its size.
         image_features (int, default 64): How many features each image is encoded as.
@@ -1481,6 +1503,7 @@ class SAC(sac.SAC):
         action_range: tuple[float, float] | None = None,
         max_joint_actions: int = 65536,
         reward_clip: float | None = None,
+        one_hot_up_to: int = 0,
         convolutions: tuple[tuple[int, int, int], ...] | None = None,
         image_features: int = 64,
         subprocesses: int | bool = 0,

@@ -9,8 +9,9 @@ import msgspec
 
 from tandem.errors import UsageError
 from tandem.settings.actor_critic import ACME, FEWER_STEPS, ONE_CRITIC, ActorCritic
-from tandem.settings.common import LimitSettings
-from tandem.settings.schema import Count, NonNegative, Positive, setting
+from tandem.settings.common import LimitSettings, Settings
+from tandem.settings.objectives import QValueObjective
+from tandem.settings.schema import Count, Fraction, NonNegative, Positive, setting
 
 _EXACT_DUAL_SAMPLES = 64
 
@@ -32,11 +33,15 @@ class MPO(LimitSettings, ActorCritic):
     """
 
     multi_objective: bool = setting(False, "Give each objective its own critic and KL budget.")
+    conditioned: bool = setting(False, "With mo-mpo, learn one policy for all preferences.")
     kl_budgets: tuple[Positive, ...] | dict[str, Positive] | None = setting(
         None,
         "The preference: each objective's ε, in order or by name. By default, `epsilon` for each.",
         live=True,
         per_objective=True,
+    )
+    gammas: dict[str, Fraction] | None = setting(
+        None, 'With mo-mpo, discounts of their own for some objectives, e.g. {"energy": 0}.'
     )
     epsilon: Positive = setting(0.3, "The E-step's KL budget.", live=True)
     epsilon_mean: Positive = setting(0.02, "The KL budget of the policy's mean.", live=True)
@@ -83,7 +88,9 @@ class MPO(LimitSettings, ActorCritic):
             "sample-efficient": ONE_CRITIC,
         }
         tuned = FEWER_STEPS | {"lr": 2e-3, "tau": 0.1} | by_preset.get(str(chosen["preset"]), {})
-        return tuned | exact_dual | clipped | super().preset_values(chosen)
+        # Values are the deterministic policy's, or a mixture of two ends would beat a concave middle.
+        conditioned = {"bootstrap": "mean", "one_hot_up_to": 256} if chosen["conditioned"] else {}
+        return tuned | exact_dual | clipped | super().preset_values(chosen) | conditioned
 
     @classmethod
     def published(cls, chosen: Mapping[str, object]) -> dict[str, object]:
@@ -142,7 +149,11 @@ class MPO(LimitSettings, ActorCritic):
 
     def validate(self) -> None:
         super().validate()
-        self.refuse_without(self.multi_objective, "the algorithm mo-mpo", "kl_budgets")
+        self.refuse_without(
+            self.multi_objective, "the algorithm mo-mpo", "kl_budgets", "conditioned", "gammas"
+        )
+        if self.conditioned:
+            self._refuse_beside_conditioned()
         self.refuse_without(self.critics > 1, "critics=2 or more", "pessimism")
         clipped = self.multipliers == "clipped"
         self.refuse_without(clipped, "multipliers='clipped'", "multiplier_rates", "multiplier_caps")
@@ -158,6 +169,26 @@ class MPO(LimitSettings, ActorCritic):
                 f"initial_stddev={self.initial_stddev} must lie inside stddev_range={self.stddev_range}."
             )
 
+    def _refuse_beside_conditioned(self) -> None:
+        scored = any(isinstance(objective, QValueObjective) for objective in self.objectives)
+        reasons = {
+            "'kl_budgets'": (self.kl_budgets, "the preference is then given to the trained policy"),
+            "'gammas'": (self.gammas, "a trade-off compares returns over one horizon"),
+            "'cost_limits'": (self.cost_limits, "one multiplier would not hold a limit at every preference"),
+            "a QValueObjective": (scored, "it has no return to trade off, as a RewardObjective has"),
+            "bootstrap='shared'": (
+                self.bootstrap == "shared",
+                "an episode's first choice would not be learnt",
+            ),
+        }
+        for name, (chosen, reason) in reasons.items():
+            if chosen:
+                raise UsageError(f"'conditioned' cannot go with {name}, since {reason}: leave one out.")
+
     @property
     def keeps_objectives_apart(self) -> bool:
         return self.multi_objective
+
+
+def is_conditioned(settings: Settings) -> bool:
+    return isinstance(settings, MPO) and settings.conditioned

@@ -31,6 +31,7 @@ _REMAINDER = ".remainder"  # ends the name of what float32 rounds off a 64-bit a
 
 
 LARGEST_DEVIATION = 10.0
+_EXACT_IN_FLOAT32 = 2**24
 
 
 class Measured(NamedTuple):
@@ -184,6 +185,33 @@ class _WideNumbers(_Numbers):
 
     def readings(self) -> dict[str, str]:
         return {self.name: f"{super().readings()[self.name]} in double precision"}
+
+
+class _WholeNumbers(_Numbers):
+    """Integers with few values, as numbers and one-hot too. A network can then tell neighbours far apart."""
+
+    def __init__(self, name: str, space: spaces.Box, standardized: bool) -> None:
+        super().__init__(name, space.shape, np.float32, standardized)
+        bounds = zip(space.low.ravel().tolist(), space.high.ravel().tolist(), strict=True)
+        self.values = [np.arange(low, high + 1, dtype=np.float32) for low, high in bounds]
+        self.features = Feature((len(self.values) + sum(map(len, self.values)),))
+
+    def encode(self, packed: Packed, moments: Mapping[str, Moments]) -> Array:
+        given = jnp.asarray(packed[self.name])
+        flat = (*given.shape[: given.ndim - len(self.shape)], len(self.values))
+        flags = [given.reshape(flat)[..., i : i + 1] == values for i, values in enumerate(self.values)]
+        numbers = super().encode(packed, moments).reshape(flat)
+        return jnp.concatenate([numbers, *(flag.astype(jnp.float32) for flag in flags)], -1)
+
+    def readings(self) -> dict[str, str]:
+        return {self.name: f"{super().readings()[self.name]} and one-hot"}
+
+
+def _has_few_values(space: spaces.Box, most: int) -> bool:
+    if space.low.dtype.kind not in "iu" or not space.is_bounded():
+        return False
+    low, high = space.low.astype(float), space.high.astype(float)
+    return bool((high - low + 1).sum() <= most and np.abs([low, high]).max() < _EXACT_IN_FLOAT32)
 
 
 class _Image(_Leaf):
@@ -353,6 +381,8 @@ def _box_layout(space: spaces.Box, name: str, settings: Settings) -> Layout:
     standardized = settings.normalize_observations
     if is_image(space, settings.images):
         return _Image(name, space, dtype, standardized and settings.images == "auto")
+    if settings.one_hot_up_to and _has_few_values(space, settings.one_hot_up_to):
+        return _WholeNumbers(name, space, standardized)
     wide = not np.can_cast(space.dtype, np.float32)
     if wide and standardized and settings.double_precision:
         return _WideNumbers(name, space.shape, dtype, standardized)

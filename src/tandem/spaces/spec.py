@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import copy
+import math
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from gymnasium import Space
 
-from tandem.errors import UsageError
+from tandem.errors import UsageError, nearest
 from tandem.settings.common import Settings
+from tandem.settings.mpo import is_conditioned
 from tandem.settings.names import algorithms_for
 from tandem.spaces.agent import AgentCodec
 from tandem.spaces.choices import Ranges
@@ -153,6 +155,23 @@ def _team_hint(spaces: EnvSpaces) -> str:
 def reward_count(spec: Spec[Settings]) -> int:
     """How many of the values that critics predict are of rewards. Those of costs follow."""
     return max(len(spec.objectives), 1)
+
+
+def traded_off(spec: Spec[Settings]) -> tuple[str, ...]:
+    """The objectives that a conditioned policy takes a preference over; none for any other policy."""
+    return spec.objectives if is_conditioned(spec.settings) else ()
+
+
+def own_gammas(spec: Spec[Settings]) -> tuple[float, ...]:
+    """The setting `gammas` for each value that critics predict, with NaN for `gamma`. Empty without it."""
+    given: dict[str, float] = getattr(spec.settings, "gammas", None) or {}
+    for name in given.keys() - set(spec.objectives):
+        raise UsageError(
+            f"'gammas' names '{name}', which is not one of the rewards {list(spec.objectives)}."
+            f"{nearest(name, spec.objectives)}"
+        )
+    rewards = [given.get(name, math.nan) for name in spec.objectives]
+    return (*rewards, *[math.nan] * len(spec.costs)) if given else ()
 
 
 def value_endings(spec: Spec[Settings]) -> list[str]:

@@ -73,6 +73,9 @@ ADDED_SETTINGS: dict[str, object] = {
     "image_features": 64,
     "cost_limits": None,
     "closeness": 0.0,
+    "conditioned": False,
+    "gammas": None,
+    "one_hot_up_to": 0,
 }
 
 _LIVE = "non_trainable.live."

@@ -13,7 +13,7 @@ from tandem.builder.recipe import AlgorithmLike, Recipe
 from tandem.errors import RunError, UsageError, import_extra
 from tandem.process.interrupts import Interrupts
 from tandem.process.streams import forgiving_streams
-from tandem.report.pareto import Front, reference_point
+from tandem.report.pareto import Front
 from tandem.report.runs import read_runs
 from tandem.settings.mpo import MPO
 from tandem.settings.objectives import QValueObjective
@@ -21,6 +21,7 @@ from tandem.storage.folder import MetricsRow, RunFolder
 from tandem.sweeps.plan import seeds_of, spread_preferences, variants_of
 from tandem.sweeps.pool import Pool, Task, core_allowance
 from tandem.sweeps.tasks import Job
+from tandem.training.front_measures import reference_point
 from tandem.training.logs.progress import ProgressDisplay
 from tandem.training.run import Run
 
@@ -56,8 +57,8 @@ def sweep(
         algorithm: As for `train`.
         env: As for `train`, but not an instance.
         seeds: How many, from the setting `seed` on; or the seeds themselves.
-        vary: A list of values for each setting to vary. With mo-mpo and neither this nor `kl_budgets`,
-            preferences are spread.
+        vary: A list of values for each setting to vary. With mo-mpo and none of this, `kl_budgets` and
+            `conditioned`, KL budgets are spread.
         out: The folder in which each run gets one. Finished runs in it are skipped.
         resume: Continue unfinished runs too.
         jobs: Runs at a time; by default one for each core.
@@ -77,7 +78,11 @@ def sweep(
     common = base.with_settings(**next(iter(variants.values()))).recipe.settings
     chosen = seeds_of(seeds, common.seed)
     spread_from = None
-    if isinstance(common, MPO) and common.multi_objective and common.kl_budgets is None and not vary:
+    if (
+        isinstance(common, MPO)
+        and common.multi_objective
+        and not (common.kl_budgets or common.conditioned or vary)
+    ):
         spread_from = common.epsilon
     if jobs is not None and (isinstance(jobs, bool) or not isinstance(jobs, int) or jobs < 1):
         raise UsageError(f"'jobs' must be a whole number, 1 or more, not {jobs!r}.")

@@ -31,6 +31,7 @@ from tandem.training.logs.inspection import Inspector
 from tandem.training.logs.limits import UnseenCosts, limits_warning
 from tandem.training.logs.names import info_names
 from tandem.training.logs.progress import ProgressDisplay
+from tandem.training.policy_front import affordable_episodes, measure_front, save_front
 from tandem.training.recorder import Recorder
 from tandem.training.runtime import Runtime
 from tandem.types import Episode
@@ -107,6 +108,9 @@ class Trainer:
                     self._finish_step(callback)
                     while runtime.steps < settings.steps and not (self.stopping or interrupts.received):
                         self._advance(callback)
+                    if self.actor.traded_off and self.evaluator and runtime.steps >= settings.steps:
+                        self._checkpoint()
+                        self._store_front(self.evaluator)
             except BaseException as error:
                 self._salvage()
                 # A signal to the whole job ends its workers too.
@@ -200,6 +204,24 @@ class Trainer:
         self._display.log(row)
         return row
 
+    def _store_front(self, evaluator: Evaluates) -> None:
+        """So that plots and `Run.front` need no environment."""
+        runtime, folder = self.runtime, self.recorder.folder
+        front = measure_front(
+            lambda asked, count: evaluator.play(asked, count, 0, Stream.FRESH_EPISODES, self.limits(count)),
+            runtime.weights,
+            self.actor.traded_off,
+            affordable_episodes(self.recorder.logbook.rows, runtime.steps, self.settings.eval_episodes),
+        )
+        folder.require_lock()
+        save_front(folder, front, runtime.steps)
+        if runtime.state.learner.updates and (front.returns == front.returns[0]).all():
+            logger.warning(
+                "Every preference gives the same returns, %s. Either the objectives do not conflict, or the "
+                "policy has found only one way to act: train for longer.",
+                front.returns[0].tolist(),
+            )
+
     def _call_back(self, callback: Callback, row: MetricsRow) -> None:
         self._before_callback = dict(self.changes), len(self.calls)
         self._unfinished = "callback"
@@ -208,6 +230,8 @@ class Trainer:
 
     def _salvage(self) -> None:
         """Save what can be, when the run cannot go on: a checkpoint if the last cycle's state is whole."""
+        if self._saved_step == self.runtime.steps >= self.settings.steps:  # only its front was left
+            return
         try:
             if self._unfinished == "callback":  # it will be called again, so what it did is undone
                 self.changes, calls = self._before_callback

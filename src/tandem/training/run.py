@@ -11,8 +11,16 @@ import numpy as np
 
 from tandem.builder.recipe import AlgorithmLike
 from tandem.errors import UsageError
+from tandem.settings.preferences import HOW_TO_CONDITION, Preference
 from tandem.settings.storage import JsonObject
 from tandem.storage.folder import MetricsRow, RunFolder
+from tandem.training.policy_front import (
+    PREFERENCES,
+    PolicyFront,
+    affordable_episodes,
+    measure_front,
+    stored_front,
+)
 
 if TYPE_CHECKING:
     from tandem.envs.factory import EnvFactory
@@ -134,30 +142,70 @@ class Run:
             self._policy = weights, Policy(actor, weights)
         return self._policy[1]
 
-    def evaluate(self, episodes: int = 10, seed: int = 0, *, max_episode_steps: int | None = None) -> Scores:
+    def evaluate(
+        self,
+        episodes: int = 10,
+        seed: int = 0,
+        *,
+        max_episode_steps: int | None = None,
+        preference: Preference | None = None,
+    ) -> Scores:
         """Play fresh episodes with the deterministic policy.
 
         Args:
             episodes: How many to play.
             seed: Picks the episodes.
             max_episode_steps: A time limit for them, in place of the run's own.
+            preference: For a `conditioned` run, as `Policy.act` takes it.
 
         Returns:
             What `tandem eval --json` prints: "mean_return", "std_return", "returns", "lengths" and "means".
             With `cost_limits`, "limits" has each one's "limit", "mean", "share_over" and episodes' "costs".
         """
-        from tandem.training.scoring import own_factory, score
+        from tandem.training.scoring import score
 
         actor, weights = self._latest()
-        self._eval_factory = self._eval_factory or own_factory(
-            actor, self._folder, self.description, self._env
-        )
-        if self._trainer and self._eval_factory.is_instance and actor.settings.eval_env is None:
-            raise UsageError(
-                "The environment instance is in the middle of training: give 'eval_env' to evaluate now."
-            )
+        weights = actor.asking_for(weights, preference)
         return score(
-            actor, weights, self._eval_factory, episodes, seed, max_episode_steps, trainer=self._trainer
+            actor, weights, self._factory(), episodes, seed, max_episode_steps, trainer=self._trainer
+        )
+
+    def front(
+        self, episodes: int | None = None, seed: int = 0, *, preferences: int = PREFERENCES
+    ) -> PolicyFront:
+        """Find what a `conditioned` policy returns at evenly spread preferences, each on the same episodes.
+
+        A run that evaluates measures this as it ends, and a call with no arguments reads that result.
+
+        Args:
+            episodes: For each preference; by default up to `eval_episodes`, in no more steps than it trained.
+            seed: Picks the episodes.
+            preferences: How many to try.
+
+        Returns:
+            An object with the arrays `preferences` and `returns`, each [preferences, objectives], and the
+            methods `hypervolume(ref_point)`, `expected_utility()` and `best(objective, at_least)`.
+        """
+        if not self.settings.get("conditioned"):
+            raise UsageError(
+                f"{self.dir} has one trade-off, and so no front of its own. {HOW_TO_CONDITION} For the front "
+                "of several runs, use `tandem.pareto`."
+            )
+        as_stored = (episodes, seed, preferences) == (None, 0, PREFERENCES)
+        if as_stored and (stored := stored_front(self._folder, self.steps)):
+            return stored
+        from tandem.training.scoring import Player, play, require_episodes
+
+        if episodes is None:
+            episodes = affordable_episodes(self.metrics, self.steps, self.settings["eval_episodes"])
+        require_episodes(episodes)
+        (actor, weights), factory = self._latest(), self._factory()
+        return measure_front(
+            lambda asked, count: play(Player(actor, asked), factory, count, seed, trainer=self._trainer),
+            weights,
+            self.objectives,
+            episodes,
+            preferences,
         )
 
     def stop(self) -> None:
@@ -203,6 +251,20 @@ class Run:
 
             self._parts = open_policy(self.dir, "final", self._algorithm)[:2]
         return self._parts
+
+    def _factory(self) -> EnvFactory:
+        """Of the environment that it is scored on."""
+        from tandem.training.scoring import own_factory
+
+        actor = self._latest()[0]
+        self._eval_factory = self._eval_factory or own_factory(
+            actor, self._folder, self.description, self._env
+        )
+        if self._trainer and self._eval_factory.is_instance and actor.settings.eval_env is None:
+            raise UsageError(
+                "The environment instance is in the middle of training: give 'eval_env' to evaluate now."
+            )
+        return self._eval_factory
 
     def _running(self, method: str) -> Trainer:
         if self._trainer is None:

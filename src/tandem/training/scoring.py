@@ -66,6 +66,11 @@ def score(
     return summarize(played, actor.interface.rewards.names, cost_limits_of(actor.settings))
 
 
+def require_episodes(episodes: object) -> None:
+    if isinstance(episodes, bool) or not isinstance(episodes, int) or episodes < 1:
+        raise UsageError(f"'episodes' must be a whole number, 1 or more, not {episodes!r}.")
+
+
 def play(
     player: Player,
     factory: EnvFactory,
@@ -77,8 +82,7 @@ def play(
     first: int = 0,
 ) -> list[Episode]:
     """Episodes that neither training nor its evaluations have seen. `trainer` is one that is waiting."""
-    if isinstance(episodes, bool) or not isinstance(episodes, int) or episodes < 1:
-        raise UsageError(f"'episodes' must be a whole number, 1 or more, not {episodes!r}.")
+    require_episodes(episodes)
     interface = player.interface
     seed, settings = Settings.decode("seed", seed), interface.settings
     max_episode_steps = Settings.decode("max_episode_steps", max_episode_steps)

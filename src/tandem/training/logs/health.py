@@ -46,7 +46,8 @@ class Health:
     """`rows` are those that a resumed run has already. What they showed is not warned of again."""
 
     def __init__(self, settings: Settings, rows: Iterable[MetricsRow] = ()) -> None:
-        self._settings, self._gamma = settings, settings.gamma
+        self._settings = settings
+        self._gamma = max([settings.gamma, *(getattr(settings, "gammas", None) or {}).values()])
         self._schedule = settings.schedule_steps or settings.steps
         self._series: defaultdict[str, Series] = defaultdict(Series)
         self._step = self._checked_at = 0
