@@ -1,6 +1,6 @@
-"""A heater's cost against a room's comfort: a Pareto front, and the cheapest policy that is warm enough.
+"""A heater's cost against a room's comfort: one policy with a dial, at the cheapest that is warm enough.
 
-The two rewards are in unrelated units, and need no weights. Needs the multi-objective extra.
+The two rewards are in unrelated units, and need no weights.
 
 python examples/cost_and_comfort.py
 """
@@ -35,22 +35,19 @@ class Room(gymnasium.Env):
         return self.degrees.astype(np.float32), reward, False, self.hour == HOURS, {}
 
 
-def main(out: str = "runs/room", steps: int = 6000, tolerated_degrees: float = 4) -> tandem.Run:
+def main(
+    out: str = "runs/room", steps: int = 12_000, tolerated_degrees: float = 4
+) -> tuple[tandem.Run, dict]:
     settings = {"objectives": ["cost", "comfort"], "steps": steps, "hidden": (32, 32), "gamma": 0.9}
-    front = tandem.pareto(tandem.sweep("mo-mpo", Room, out=out, resume=True, **settings))
+    run = tandem.train("mo-mpo", Room, conditioned=True, out=out, resume=True, **settings)
+    front = run.front(episodes=10)
+    for preference, (cost, comfort) in zip(front.preferences[::11], front.returns[::11] / HOURS, strict=True):
+        print(f"{preference.round(2)}: {-cost:5.1f} cents an hour, {(-comfort) ** 0.5:4.1f} °C off")
 
-    def cents(run: tandem.Run) -> float:
-        return -run.metrics[-1]["eval/return/cost"] / HOURS
-
-    def degrees_off(run: tandem.Run) -> float:
-        return (-run.metrics[-1]["eval/return/comfort"] / HOURS) ** 0.5
-
-    for run in sorted(front, key=cents):
-        print(f"{cents(run):5.1f} cents an hour, {degrees_off(run):4.1f} °C off: {run.dir.name}")
-    chosen = min((run for run in front if degrees_off(run) <= tolerated_degrees), key=cents)
-    watts = tandem.load(chosen.dir).act([18.0, 5.0])[0]
-    print(f"Chose {chosen.dir}. At 18 °C inside and 5 °C outside it heats with {watts:.0f} W.")
-    return chosen
+    chosen = front.best("cost", at_least={"comfort": -HOURS * tolerated_degrees**2})
+    watts = tandem.load(run.dir).act([18.0, 5.0], preference=chosen)[0]
+    print(f"Chose {chosen}. At 18 °C inside and 5 °C outside it heats with {watts:.0f} W.")
+    return run, chosen
 
 
 if __name__ == "__main__":

@@ -70,7 +70,7 @@ class Targets(Constant):
 class Shaft(Constant):
     """Dig on, or stop for a treasure of the depth squared. Each step costs 1, so the front is concave."""
 
-    observation_space = spaces.Box(0, 4, (1,))
+    observation_space = spaces.Box(0, 4, (1,), np.int32)
     reward_space = spaces.Box(-1, 16, (2,))
     FRONT = frozenset((depth**2, -1 - depth) for depth in range(5))
 
@@ -78,7 +78,7 @@ class Shaft(Constant):
         super().__init__(discrete=True)
 
     def observe(self):
-        return np.array([self.time], np.float32)
+        return np.array([self.time], np.int32)
 
     def step(self, action):
         if action == 0 or self.time == 4:

@@ -10,6 +10,10 @@ from tiny_envs import QUICK, Constant, sign_of
 
 import tandem
 from tandem import UsageError
+from tandem.builder.recipe import Recipe
+from tandem.spaces.description import EnvSpaces
+from tandem.spaces.spec import Interface
+from tandem.training.task_defaults import with_task_defaults
 
 slow = pytest.mark.slow
 DIAL = np.linspace([0, 1], [1, 0], 11)
@@ -184,3 +188,19 @@ class Seven(Constant):
 def test_where_it_cannot_apply_it_is_refused(algorithm, env, settings, message):
     with pytest.raises(UsageError, match=message):
         tandem.train(algorithm, env, conditioned=True, **settings)
+
+
+def test_small_integer_boxes_are_read_one_hot_too():
+    def encoded(algorithm, space, value, **settings):
+        task = EnvSpaces.single(space, spaces.Discrete(2), reward_size=2)
+        recipe = with_task_defaults(Recipe.of(algorithm, settings | {"normalize_observations": False}), task)
+        layout = Interface(task, recipe.settings).codec.visible
+        return layout.encode(layout.pack(value), {}).tolist()
+
+    cell = spaces.Box(np.array([-1, 0]), np.array([1, 1]), dtype=np.int32)
+    assert encoded("mo-mpo", cell, [1, 0], conditioned=True) == [1, 0, 0, 0, 1, 1, 0]
+    assert encoded("mo-mpo", cell, [5, 1], one_hot_up_to=5) == [5, 1, 0, 0, 0, 0, 1]
+    assert encoded("mo-mpo", cell, [1, 0]) == [1, 0]
+    assert encoded("mo-mpo", spaces.Box(0, 256, (1,), np.int32), [7], conditioned=True) == [7]
+    with pytest.raises(UsageError, match="'one_hot_up_to' has no effect without an integer Box with up to 4"):
+        encoded("mo-mpo", cell, [1, 0], one_hot_up_to=4)

@@ -171,6 +171,10 @@ def test_a_damaged_or_outdated_front_is_never_shown(run):
     save_front(RunFolder("copy"), made_up([[3, 1], [1, 3]]), run.steps - 1)
     with pytest.raises(UsageError, match="environment"):
         tandem.Run("copy").front()
+    with pytest.raises(UsageError, match=r"No front is stored.*front\(\)"):
+        tandem.plot("copy", pareto=True)
+    tandem.Run("copy", env=Targets).front()
+    assert len(tandem.pareto("copy")) == 1
     Path("copy/front.json").write_text('{"step": 1}')
     with pytest.raises(UsageError, match=r"front\.json is damaged"):
         tandem.Run("copy").front()

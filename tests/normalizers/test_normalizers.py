@@ -7,7 +7,7 @@ import pytest
 from tandem.learn import normalizers
 from tandem.learn.normalizers import LargestReward, OpenReturns, OutlierWatch, RewardHistory, RewardStream
 from tandem.learn.outliers import review_observations, review_rewards
-from tandem.spaces.observations import Measured, Moments
+from tandem.spaces.moments import Measured, Moments
 
 update_moments = jax.jit(normalizers.update_moments)
 update_return_scale = jax.jit(normalizers.update_return_scale)

@@ -132,11 +132,10 @@ def test_the_plant_learns_on_crashing_workers_and_its_own_loop_starts_from_that(
 @pytest.mark.slow
 def test_the_heater_that_is_chosen_is_warm_enough_and_cheaper_than_the_warmest(example):
     room = example("cost_and_comfort")
-    chosen = room.main("room", steps=4000)
-    cost, comfort = chosen.evaluate()["mean_return"]
-    warmest = tandem.Run("room/kl_budgets=0.003_0.3,seed=0").metrics[-1]
-    assert (-comfort / room.HOURS) ** 0.5 < 4.5
-    assert cost > 0.9 * warmest["eval/return/cost"]
+    run, chosen = room.main("room")
+    cost, comfort = run.evaluate(seed=1, preference=chosen)["mean_return"]
+    assert 3 < (-comfort / room.HOURS) ** 0.5 < 4.5
+    assert cost > 0.8 * run.evaluate(seed=1, preference=(0, 1))["mean_return"][0]
 
 
 @pytest.mark.slow

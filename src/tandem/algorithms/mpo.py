@@ -178,9 +178,11 @@ class MPOLosses:
         features, next_features = targets["torso"].over(batch)
         count = {"shared": settings.action_samples, "sample": 1, "mean": 0}[settings.bootstrap]
         following = self._candidates(targets, next_features, batch.next_step, next_key, count)
-        probs = jnp.exp(following.log_prior)
-        if settings.conditioned and not count:
-            probs = _likeliest(following.log_prior)
+        probs = (
+            _likeliest(following.log_prior)
+            if settings.conditioned and not count
+            else jnp.exp(following.log_prior)
+        )
         next_values = jnp.sum(probs[..., None] * value.mean(following.raw), 2, keepdims=True)
         next_raw = self.networks.worst(following.raw, next_values)
         if settings.pessimism == "dense":

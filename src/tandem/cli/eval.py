@@ -47,6 +47,7 @@ def main(arguments: Sequence[str]) -> None:
         if options.video is not None:
             draw_offscreen()
         from tandem.evidence.evaluate import compare
+        from tandem.evidence.players import Trained
         from tandem.report.video import Film
         from tandem.training.scoring import open_for_evaluation
 
@@ -58,7 +59,9 @@ def main(arguments: Sequence[str]) -> None:
             film = None if options.video is None else stack.enter_context(Film(options.video))
             factory = film.camera_on(factory, actor.settings.action_repeat) if film else factory
             choices = options.seed, options.baseline, limits, options.max_episode_steps, options.plot
-            result = compare((actor, weights), factory, episodes, *choices, film.watch if film else None)
+            result = compare(
+                Trained(actor, weights), factory, episodes, *choices, film.watch if film else None
+            )
         for path in filter(None, (options.video, options.plot)):
             print(f"Wrote {path}")
     print(json.dumps(result) if options.json else "\n".join(_describe(result)))

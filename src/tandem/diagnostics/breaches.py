@@ -14,8 +14,9 @@ from gymnasium import Space, spaces
 from numpy.typing import ArrayLike
 
 from tandem.spaces.agent import AgentCodec
+from tandem.spaces.moments import Measured
 from tandem.spaces.nesting import leaves
-from tandem.spaces.observations import Layout, Measured, Packed
+from tandem.spaces.observations import Layout, Packed
 from tandem.spaces.spec import Interface
 from tandem.types import Array, RawStep, RawValue, Shape
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tandem.spaces.agent import AgentCodec
-from tandem.spaces.observations import Measured
+from tandem.spaces.moments import Measured
 from tandem.spaces.spec import Interface
 from tandem.types import Array, RawStep, Tree
 

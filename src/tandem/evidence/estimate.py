@@ -15,7 +15,7 @@ from tandem.data.records import Steps
 from tandem.errors import UsageError
 from tandem.evidence.comparison import LEVEL, around, in_words, verdict
 from tandem.evidence.fitted_values import Fit, Transitions, fit_value
-from tandem.evidence.players import open_player, with_preference
+from tandem.evidence.players import Trained, open_player, with_preference
 from tandem.evidence.replayed import replay
 from tandem.evidence.support import at_the_edge, untried
 from tandem.learn.compilation import require_usual_keys
@@ -101,10 +101,10 @@ def estimate(
     if not isinstance(data, Dataset):
         raise UsageError(f"`estimate` needs logs as a tandem.Dataset, not {data!r:.80}.")
     player = with_preference(open_player(policy, "policy"), preference)
-    own = player[0].settings if isinstance(player, tuple) else Settings()
+    own = player.actor.settings if isinstance(player, Trained) else Settings()
     gamma = own.gamma if gamma is None else Settings.decode("gamma", gamma)
     keys = split(np.array([0, Settings.decode("seed", seed)], np.uint32), _FITS + 1)
-    logs = player[0].interface.spec.logs if isinstance(player, tuple) else None
+    logs = player.actor.interface.spec.logs if isinstance(player, Trained) else None
     doubts = []
     if logs and logs.digest == data._digest:
         doubts.append(

@@ -11,7 +11,7 @@ from tandem.collection.evaluation import Camera
 from tandem.envs.factory import EnvFactory
 from tandem.errors import UsageError
 from tandem.evidence.comparison import paired_differences, worst_episodes
-from tandem.evidence.players import Opened, open_player, with_preference
+from tandem.evidence.players import Opened, Trained, open_player, with_preference
 from tandem.policy import Policy
 from tandem.report.output import output_file
 from tandem.settings.common import cost_limits_of
@@ -61,7 +61,7 @@ def evaluate(
         print(scores["difference"]["return"])
     """
     player = with_preference(open_player(policy, "policy"), preference)
-    factory = EnvFactory(env, None, player[0].settings if isinstance(player, tuple) else None)
+    factory = EnvFactory(env, None, player.actor.settings if isinstance(player, Trained) else None)
     try:
         return compare(player, factory, episodes, seed, baseline, cost_limits, max_episode_steps, plot)
     finally:
@@ -83,13 +83,13 @@ def compare(
     path = None if plot is None else output_file(plot, (".png", ".svg", ".pdf"))
     given = [first] if baseline is None else [first, open_player(baseline, "baseline")]
     # Both are scored alike: by the first policy's objectives, limits and time limit.
-    known = next((each[0].settings for each in given if isinstance(each, tuple)), None)
+    known = next((each.actor.settings for each in given if isinstance(each, Trained)), None)
     settings = Playing(max_items=MOST_ITEMS) if known is None else Playing.like(known)
     if cost_limits is not None:
         settings = settings.replace(cost_limits=cost_limits)
     if cost_limits and factory.spaces.several_agents:
         raise UsageError("'cost_limits' is for one agent, and this environment has several: leave it out.")
-    preference = first[1].preference if isinstance(first, tuple) else None
+    preference = first.weights.preference if isinstance(first, Trained) else None
     players = [_player(each, factory, settings, preference) for each in given]
     if len({_scoring(player) for player in players}) > 1:
         raise UsageError(
@@ -120,7 +120,7 @@ def compare(
 
 
 def _player(given: Opened, factory: EnvFactory, settings: Playing, preference: Array | None) -> Player:
-    if not isinstance(given, tuple):
+    if not isinstance(given, Trained):
         return Player(Controller(given, factory.spaces, settings))
     actor, weights = given
     weights = weights._replace(preference=preference) if actor.traded_off else weights

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from tandem.envs import user_code
 from tandem.errors import UsageError
@@ -12,7 +12,13 @@ from tandem.policy import parts_of
 from tandem.settings.preferences import Preference, read_preference
 from tandem.training.scoring import require_objectives
 
-Opened = tuple[Actor, Weights] | Callable[..., Any]
+
+class Trained(NamedTuple):
+    actor: Actor
+    weights: Weights
+
+
+Opened = Trained | Callable[..., Any]
 
 
 def open_player(given: object, name: str) -> Opened:
@@ -21,7 +27,7 @@ def open_player(given: object, name: str) -> Opened:
         given = user_code.load_reference(given)
     if parts := parts_of(given):
         require_objectives(parts[0].settings)
-        return parts
+        return Trained(*parts)
     if not callable(given):
         raise UsageError(
             f"'{name}' must be a Policy, a run's folder, or a function from an observation to an action, "
@@ -31,7 +37,7 @@ def open_player(given: object, name: str) -> Opened:
 
 
 def with_preference(player: Opened, preference: Preference | None) -> Opened:
-    if isinstance(player, tuple):
-        return player[0], player[0].asking_for(player[1], preference)
+    if isinstance(player, Trained):
+        return player._replace(weights=player.actor.asking_for(player.weights, preference))
     read_preference(preference, ())  # a function takes none
     return player

@@ -14,13 +14,13 @@ from tandem.collection.controller import Controller
 from tandem.data.dataset import Dataset
 from tandem.data.packing import pack_logs
 from tandem.errors import UsageError
-from tandem.evidence.players import Opened
+from tandem.evidence.players import Opened, Trained
 from tandem.learn.actor import Actor, Weights
 from tandem.ops.product import action_vector
 from tandem.settings.playing import Playing
 from tandem.spaces.choices import continuous_part
 from tandem.spaces.description import ONLY_AGENT, AgentSpaces, EnvSpaces
-from tandem.spaces.observations import LARGEST_DEVIATION
+from tandem.spaces.moments import LARGEST_DEVIATION
 from tandem.spaces.spec import Interface, choice_counts, continuous_size
 from tandem.types import Array, Carry, RawStep, Tree, batched, stack, unbatched
 
@@ -40,12 +40,12 @@ class Replayed(NamedTuple):
 
 
 def replay(player: Opened, data: Dataset) -> Replayed:
-    if isinstance(player, tuple):
-        interface = player[0].interface
+    if isinstance(player, Trained):
+        interface = player.actor.interface
         _require_fit(interface, data)
         steps = _packed(data, interface)
         unread: Tree = None
-        reads_reward = "reward" in player[0].algorithm.reads
+        reads_reward = "reward" in player.actor.algorithm.reads
         seen = pack_logs(data, interface, any_actions=True) if reads_reward else steps._replace(reward=unread)
         states, memory, chosen = jax.device_get(jax.jit(_follow, static_argnums=0)(*player, seen))
         states = np.hstack([states, _principal_components(memory)])
@@ -65,7 +65,7 @@ def replay(player: Opened, data: Dataset) -> Replayed:
         chosen = stack([unbatched(act(row, state)[0]) for row in rows])
 
     counts, size = choice_counts(interface.spec), continuous_size(interface.spec)
-    if isinstance(player, tuple) or data._chose_actions:
+    if isinstance(player, Trained) or data._chose_actions:
         chosen = interface.agent_codec.actions.applied(chosen)
     vectors = [np.array(action_vector(action, counts)) for action in (steps.action, chosen)]
     if size:  # not clipped, since later logs may go beyond the policy's range

@@ -18,7 +18,8 @@ from tandem.learn.actor import Weights
 from tandem.learn.compilation import Compiled
 from tandem.spaces.action_layout import ContinuousLeaf, DiscreteLeaf
 from tandem.spaces.choices import end_to_end, in_blocks
-from tandem.spaces.observations import Moments, rounded
+from tandem.spaces.moments import Moments
+from tandem.spaces.observations import rounded
 from tandem.types import Array
 
 _STEPS, _ROWS = 30, 7

@@ -23,7 +23,7 @@ from tandem.ops.values import held
 from tandem.ops.xla import offset_key
 from tandem.settings.preferences import Preference, read_preference
 from tandem.spaces.goals import GoalRules
-from tandem.spaces.observations import Measured, Moments
+from tandem.spaces.moments import Measured, Moments
 from tandem.spaces.spec import Interface, traded_off
 from tandem.types import (
     Array,

@@ -188,13 +188,7 @@ class Cycle:
             for name, (reward, discount) in batch.team_returns.items():
                 scaled = reward / return_scale(peaks["teams"][name])
                 team_returns[name] = select(teams[name].alive, (scaled, discount))
-        if start := batch.episode_start:
-            start = EpisodeStart(
-                start.short,
-                self.actor.encode(non_trainable, start.step),
-                start.reward / return_scale(peaks["reward"]),
-                start.discount,
-            )
+        start = batch.episode_start
         return Batch(
             step=step,
             action=action,
@@ -210,7 +204,13 @@ class Cycle:
             inner_discounts=batch.inner_discounts,
             successor=batch.successor and self.actor.encode(non_trainable, batch.successor),
             preference=raw.preference,  # zeros would be none
-            episode_start=start,
+            episode_start=start
+            and EpisodeStart(
+                start.short,
+                self.actor.encode(non_trainable, start.step),
+                start.reward / return_scale(peaks["reward"]),
+                start.discount,
+            ),
             objective_discounts=batch.objective_discounts,
         )
 

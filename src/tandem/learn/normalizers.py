@@ -17,7 +17,7 @@ import numpy as np
 from tandem.learn.algorithm import Rescaling
 from tandem.ops.values import gamma_of_each, returns_both_ways
 from tandem.settings.common import OnPolicy
-from tandem.spaces.observations import Measured, Moments
+from tandem.spaces.moments import Measured, Moments
 from tandem.spaces.spec import own_gammas
 from tandem.types import Array, Joint, RawStep, Tree, repeated, select
 

@@ -20,7 +20,7 @@ from tandem.learn.normalizers import (
     is_outlier,
     is_rare,
 )
-from tandem.spaces.observations import Measured, Moments
+from tandem.spaces.moments import Measured, Moments
 from tandem.types import Tree
 
 _WATCH = 2 * RECENT  # samples for which a watch is open

@@ -89,8 +89,11 @@ class View:
         reward, discount = n_step_return(rewards, arrivals.discount, counted, gamma)
         objective_discounts = None
         if self.gammas:
-            flags = (jnp.broadcast_to(x[..., None], rewards.shape) for x in (arrivals.discount, counted))
-            reward, objective_discounts = n_step_return(rewards, *flags, gamma_of_each(self.gammas, gamma))
+            discounts, counts = (
+                jnp.broadcast_to(x[..., None], rewards.shape) for x in (arrivals.discount, counted)
+            )
+            gammas = gamma_of_each(self.gammas, gamma)
+            reward, objective_discounts = n_step_return(rewards, discounts, counts, gammas)
         taken = counted.sum(0, dtype=jnp.int32)
         action, extras = ring.read((ring.rows.step.action, ring.rows.extras), position + 1, columns)
         return Batch(

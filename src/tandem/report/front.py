@@ -13,9 +13,10 @@ from matplotlib.typing import ColorType
 
 from tandem.report import figures
 from tandem.report.groups import PREFERENCES, Group, group_runs
-from tandem.report.pareto import Front, is_conditioned_run, point_text
+from tandem.report.pareto import Front, point_text
 from tandem.report.runs import short_names
 from tandem.training.front_measures import non_dominated
+from tandem.training.run import is_conditioned_run
 
 _MOST_LABELS = 16
 _DIAL_LABELS = 9  # of a conditioned run's many points

@@ -15,8 +15,10 @@ import numpy as np
 from tandem.errors import UsageError
 from tandem.report.groups import PREFERENCES, env_name, shown
 from tandem.report.runs import find_runs
+from tandem.storage.folder import RunFolder
 from tandem.training import front_measures
-from tandem.training.run import Run
+from tandem.training.policy_front import PolicyFront, stored_front
+from tandem.training.run import Run, is_conditioned_run
 
 
 def pareto(*runs: object) -> list[Any]:
@@ -59,6 +61,14 @@ class Front:
     def of(cls, runs: Sequence[Run]) -> Front:
         """From evaluations if any run has had one, and else from training: the two are never mixed."""
         objectives = _shared_objectives(runs)
+        if unplayed := [run for run in runs if is_conditioned_run(run) and not own_front(run)]:
+            fault = (
+                f"No front is stored for the latest policy of {', '.join(str(run.dir) for run in unplayed)}, "
+                "being unfinished or never evaluated. `tandem.Run(DIR).front()` plays and stores one."
+            )
+            if not (runs := [run for run in runs if run not in unplayed]):
+                raise UsageError(fault)
+            warnings.warn(f"Left out. {fault}", stacklevel=3)
         for phase in ("eval", "train"):
             metrics = [f"{phase}/return/{name}" for name in objectives]
             if found := [(run, *point) for run in runs for point in _points_of(run, metrics)]:
@@ -121,18 +131,17 @@ class Front:
         return Front(runs, self.points[indices], preferences, self.metrics)
 
 
-def is_conditioned_run(run: Run) -> bool:
-    return bool(run.settings.get("conditioned"))
+def own_front(run: Run) -> PolicyFront | None:
+    """A conditioned run's, as stored. To play it would run the code that the folder names."""
+    return stored_front(RunFolder(run), run.steps) if is_conditioned_run(run) else None
 
 
 def _points_of(run: Run, metrics: Sequence[str]) -> list[tuple[np.ndarray, str]]:
-    """Each with its preference. A conditioned run that has stored no front plays it now, if it can."""
+    """Each with its preference."""
     if not is_conditioned_run(run):
         logged = set(metrics) <= set(run.metric_names)
         return [(np.array([run.series(name)[1][-1] for name in metrics]), _preference(run))] if logged else []
-    if not run.steps:
-        return []
-    preferences, returns = run.front()
+    preferences, returns = own_front(run) or ((), ())
     return [
         (point, f"preference={shown(shares.round(3).tolist())}")
         for shares, point in zip(preferences, returns, strict=True)

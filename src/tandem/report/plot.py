@@ -14,9 +14,10 @@ from tandem.report.front import draw_front
 from tandem.report.groups import group_runs
 from tandem.report.output import output_file
 from tandem.report.page import report
-from tandem.report.pareto import Front, is_conditioned_run, why_no_front
+from tandem.report.pareto import Front, own_front, why_no_front
 from tandem.report.runs import read_runs
 from tandem.storage.files import write_whole
+from tandem.training.run import is_conditioned_run
 
 _ENDINGS = (".png", ".svg", ".pdf", ".html")
 
@@ -69,7 +70,7 @@ def plot(
     if path is None or not is_report:
         return _written(curves, path)
 
-    several_points = len(saved) > 1 or is_conditioned_run(saved[0])
+    several_points = sum(not is_conditioned_run(run) for run in saved) > 1 or any(map(own_front, saved))
     has_front = pareto or ref_point is not None or (several_points and not why_no_front(saved))
     whole = Front.of(saved) if has_front else None
     write_whole(path, report(groups, metrics, curves, x, whole, ref_point).encode(errors="replace"))

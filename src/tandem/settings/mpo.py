@@ -89,7 +89,7 @@ class MPO(LimitSettings, ActorCritic):
         }
         tuned = FEWER_STEPS | {"lr": 2e-3, "tau": 0.1} | by_preset.get(str(chosen["preset"]), {})
         # Values are the deterministic policy's, or a mixture of two ends would beat a concave middle.
-        conditioned = {"bootstrap": "mean", "one_hot_up_to": 256} if chosen["conditioned"] else {}
+        conditioned = {"bootstrap": "mean"} if chosen["conditioned"] else {}
         return tuned | exact_dual | clipped | super().preset_values(chosen) | conditioned
 
     @classmethod
@@ -192,3 +192,7 @@ class MPO(LimitSettings, ActorCritic):
 
 def is_conditioned(settings: Settings) -> bool:
     return isinstance(settings, MPO) and settings.conditioned
+
+
+def gammas_of(settings: Settings) -> dict[str, float]:
+    return (settings.gammas if isinstance(settings, MPO) else None) or {}

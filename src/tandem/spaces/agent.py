@@ -17,7 +17,8 @@ from tandem.spaces.actions import actions_of
 from tandem.spaces.columns import ByColumn
 from tandem.spaces.description import MASK_KEY, AgentSpaces
 from tandem.spaces.goals import Goals, pack_success
-from tandem.spaces.observations import Feature, Layout, Measured, Moments, Packed, flatten, layout_of, size_of
+from tandem.spaces.moments import Measured, Moments
+from tandem.spaces.observations import Feature, Layout, Packed, flatten, layout_of, size_of
 from tandem.types import Array, EncodedStep, Key, RawStep, RawValue, TimeStep, Tree, select
 
 

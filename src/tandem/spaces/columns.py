@@ -8,7 +8,8 @@ from types import ModuleType
 import numpy as np
 
 from tandem.errors import UsageError, nearest
-from tandem.spaces.observations import Layout, Measured, Moments, Packed
+from tandem.spaces.moments import Measured, Moments
+from tandem.spaces.observations import Layout, Packed
 from tandem.types import Array, RawValue, Shape, Tree
 
 

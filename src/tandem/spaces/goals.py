@@ -14,7 +14,8 @@ from numpy.typing import ArrayLike
 
 from tandem.errors import UsageError
 from tandem.spaces.kinds import ArraySpace
-from tandem.spaces.observations import Measured, Packed
+from tandem.spaces.moments import Measured
+from tandem.spaces.observations import Packed
 from tandem.types import Array, Info, RawStep, Shape
 
 ACHIEVED, DESIRED, SUCCESS = "achieved_goal", "desired_goal", "is_success"

@@ -10,13 +10,11 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from types import ModuleType
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import Space, spaces
-from jax.typing import ArrayLike
 from numpy.typing import DTypeLike
 
 from tandem.errors import UsageError
@@ -24,57 +22,14 @@ from tandem.settings.common import Settings
 from tandem.spaces.batches import is_listed
 from tandem.spaces.images import SMALLEST_PICTURE, ImageAxes, is_image
 from tandem.spaces.kinds import unsupported
+from tandem.spaces.moments import Measured, Moments
 from tandem.types import Array, RawValue, Shape, Tree, select, stack
 
 Packed = dict[str, Array]
 _REMAINDER = ".remainder"  # ends the name of what float32 rounds off a 64-bit array
 
 
-LARGEST_DEVIATION = 10.0
 _EXACT_IN_FLOAT32 = 2**24
-
-
-class Measured(NamedTuple):
-    """Samples of one array of an observation.
-
-    JAX works in float32, so a 64-bit number is the sum of two: its rounded value and a `remainder`.
-    """
-
-    values: Array  # [..., *shape]
-    remainder: Array | None
-    counted: Array  # [...] false for padding
-
-
-class Moments(NamedTuple):
-    samples: Array  # []
-    mean: Array  # [*shape]
-    variance: Array
-    mean_remainder: Array | None  # for 64-bit observations
-
-    @classmethod
-    def empty(cls, example: Measured) -> Moments:
-        zeros = np.zeros(example.values.shape[example.counted.ndim :], np.float32)
-        remainder = None if example.remainder is None else zeros
-        return cls(np.zeros((), np.float32), zeros, zeros + 1, remainder)
-
-    def deviation(self, values: ArrayLike, remainder: ArrayLike | None = None) -> Array:
-        """How far values are above the mean. The large parts cancel first, so the small ones survive."""
-        deviation = jnp.asarray(values, jnp.float32) - self.mean
-        if remainder is None or self.mean_remainder is None:
-            return deviation
-        return deviation + (remainder - self.mean_remainder)
-
-    def stddev(self, xp: ModuleType = jnp) -> Array:
-        """It has a floor that follows the mean, since a constant feature's variance is rounding error."""
-        stddev, size = xp.sqrt(self.variance), xp.abs(self.mean)
-        floored = xp.maximum(stddev, 1e-5 * size + 1e-8)
-        if self.mean_remainder is None:
-            return floored
-        return xp.where(stddev > 1e-13 * size + 1e-8, stddev, floored)
-
-    def standardize(self, values: ArrayLike, remainder: ArrayLike | None = None) -> Array:
-        standard = self.deviation(values, remainder) / self.stddev()
-        return jnp.clip(standard, -LARGEST_DEVIATION, LARGEST_DEVIATION)
 
 
 @dataclass(frozen=True)
@@ -207,8 +162,9 @@ class _WholeNumbers(_Numbers):
         return {self.name: f"{super().readings()[self.name]} and one-hot"}
 
 
-def _has_few_values(space: spaces.Box, most: int) -> bool:
-    if space.low.dtype.kind not in "iu" or not space.is_bounded():
+def has_few_values(space: Space[object], most: int) -> bool:
+    """Whether it is a Box of integers whose one-hot vectors have at `most` so many entries in all."""
+    if not isinstance(space, spaces.Box) or space.low.dtype.kind not in "iu" or not space.is_bounded():
         return False
     low, high = space.low.astype(float), space.high.astype(float)
     return bool((high - low + 1).sum() <= most and np.abs([low, high]).max() < _EXACT_IN_FLOAT32)
@@ -381,7 +337,7 @@ def _box_layout(space: spaces.Box, name: str, settings: Settings) -> Layout:
     standardized = settings.normalize_observations
     if is_image(space, settings.images):
         return _Image(name, space, dtype, standardized and settings.images == "auto")
-    if settings.one_hot_up_to and _has_few_values(space, settings.one_hot_up_to):
+    if settings.one_hot_up_to and has_few_values(space, settings.one_hot_up_to):
         return _WholeNumbers(name, space, standardized)
     wide = not np.can_cast(space.dtype, np.float32)
     if wide and standardized and settings.double_precision:

@@ -11,7 +11,7 @@ from gymnasium import Space
 
 from tandem.errors import UsageError, nearest
 from tandem.settings.common import Settings
-from tandem.settings.mpo import is_conditioned
+from tandem.settings.mpo import gammas_of, is_conditioned
 from tandem.settings.names import algorithms_for
 from tandem.spaces.agent import AgentCodec
 from tandem.spaces.choices import Ranges
@@ -164,7 +164,7 @@ def traded_off(spec: Spec[Settings]) -> tuple[str, ...]:
 
 def own_gammas(spec: Spec[Settings]) -> tuple[float, ...]:
     """The setting `gammas` for each value that critics predict, with NaN for `gamma`. Empty without it."""
-    given: dict[str, float] = getattr(spec.settings, "gammas", None) or {}
+    given = gammas_of(spec.settings)
     for name in given.keys() - set(spec.objectives):
         raise UsageError(
             f"'gammas' names '{name}', which is not one of the rewards {list(spec.objectives)}."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from os import PathLike
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, NotRequired, TypedDict
 import numpy as np
 
 from tandem.builder.recipe import AlgorithmLike
-from tandem.errors import UsageError
+from tandem.errors import RunError, UsageError
 from tandem.settings.preferences import HOW_TO_CONDITION, Preference
 from tandem.settings.storage import JsonObject
 from tandem.storage.folder import MetricsRow, RunFolder
@@ -19,6 +20,7 @@ from tandem.training.policy_front import (
     PolicyFront,
     affordable_episodes,
     measure_front,
+    save_front,
     stored_front,
 )
 
@@ -175,7 +177,7 @@ class Run:
     ) -> PolicyFront:
         """Find what a `conditioned` policy returns at evenly spread preferences, each on the same episodes.
 
-        A run that evaluates measures this as it ends, and a call with no arguments reads that result.
+        With no arguments it is measured once and stored, for plots. A run that evaluates does so as it ends.
 
         Args:
             episodes: For each preference; by default up to `eval_episodes`, in no more steps than it trained.
@@ -186,7 +188,7 @@ class Run:
             An object with the arrays `preferences` and `returns`, each [preferences, objectives], and the
             methods `hypervolume(ref_point)`, `expected_utility()` and `best(objective, at_least)`.
         """
-        if not self.settings.get("conditioned"):
+        if not is_conditioned_run(self):
             raise UsageError(
                 f"{self.dir} has one trade-off, and so no front of its own. {HOW_TO_CONDITION} For the front "
                 "of several runs, use `tandem.pareto`."
@@ -200,13 +202,17 @@ class Run:
             episodes = affordable_episodes(self.metrics, self.steps, self.settings["eval_episodes"])
         require_episodes(episodes)
         (actor, weights), factory = self._latest(), self._factory()
-        return measure_front(
+        front = measure_front(
             lambda asked, count: play(Player(actor, asked), factory, count, seed, trainer=self._trainer),
             weights,
             self.objectives,
             episodes,
             preferences,
         )
+        if as_stored:
+            with contextlib.suppress(RunError):  # the folder may be read-only
+                save_front(self._folder, front, self.steps)
+        return front
 
     def stop(self) -> None:
         """From a callback: end the run now, with a checkpoint from which it can be resumed."""
@@ -277,3 +283,8 @@ class Run:
     def _end(self) -> None:
         """Let go of the trainer, and with it of replay."""
         self._steps, self._parts, self._trainer = self.steps, self._latest(), None
+
+
+def is_conditioned_run(run: Run) -> bool:
+    """A user's own algorithm may have a setting of that name too."""
+    return run.description.get("family") == "MPO" and bool(run.settings.get("conditioned"))

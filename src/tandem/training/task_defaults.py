@@ -10,6 +10,7 @@ from tandem.builder.recipe import Recipe
 from tandem.errors import UsageError
 from tandem.settings.actor_critic import ActorCritic
 from tandem.settings.common import NoveltySettings, Settings
+from tandem.settings.mpo import is_conditioned
 from tandem.settings.objectives import QValueObjective
 from tandem.settings.ppo import PPO
 from tandem.training.log_defaults import log_defaults
@@ -25,6 +26,9 @@ _DISCRETE_GAMMA = 0.99
 _MIXED_ENTROPY_WEIGHT = 0.05
 # In larger steps, σ shrinks on the way to an action that lies several σ off, and the mean never arrives.
 _UNBOUNDED_TARGET_KL = 0.02
+# A conditioned critic must hold every objective's value in each cell of a grid or tree, and one number for
+# the cell blurs neighbours together.
+_MOST_ONE_HOT = 256
 _FEW_COMBINATIONS = 64
 _MANY_COMBINATIONS = 1024
 # Mnih et al. 2015. Stable-Baselines3, whose defaults the `reference` presets follow, gives PPO the same.
@@ -38,6 +42,7 @@ def with_task_defaults(
     """`recipe`, changed only in settings that were left out. The environment's package `implied` some."""
     settings, task = recipe.settings, spaces.task
     defaults = _action_defaults(recipe, spaces) | _image_defaults(recipe, spaces) | dict(implied or {})
+    defaults |= _one_hot_defaults(settings, spaces)
     if task.several_agents:
         if isinstance(settings, NoveltySettings):
             defaults["novelty"] = 0.0  # the explorer is for one agent
@@ -77,6 +82,18 @@ def _action_defaults(recipe: Recipe, spaces: EnvSpaces) -> dict[str, object]:
             *(f"{count:,}", _FEW_COMBINATIONS),
         )
     return {}
+
+
+def _one_hot_defaults(settings: Settings, spaces: EnvSpaces) -> dict[str, object]:
+    from tandem.spaces.nesting import leaves
+    from tandem.spaces.observations import has_few_values
+
+    most = settings.one_hot_up_to or _MOST_ONE_HOT
+    parts = [leaf.space for agent in spaces.agents.values() for leaf in leaves(agent.observation, "")]
+    if not any(has_few_values(getattr(part, "feature_space", part), most) for part in parts):
+        _refuse_changed(settings, f"an integer Box with up to {most} values in all", "one_hot_up_to")
+        return {}
+    return {"one_hot_up_to": most} if is_conditioned(settings) and settings.encoder is None else {}
 
 
 def _image_defaults(recipe: Recipe, spaces: EnvSpaces) -> dict[str, object]:

@@ -17,6 +17,7 @@ import numpy as np
 
 from tandem.settings.actor_critic import ActorCritic
 from tandem.settings.common import Settings, cost_limits_of
+from tandem.settings.mpo import gammas_of
 from tandem.settings.ppo import PPO
 from tandem.settings.q_learning import QLearning
 from tandem.storage.folder import MetricsRow
@@ -47,7 +48,7 @@ class Health:
 
     def __init__(self, settings: Settings, rows: Iterable[MetricsRow] = ()) -> None:
         self._settings = settings
-        self._gamma = max([settings.gamma, *(getattr(settings, "gammas", None) or {}).values()])
+        self._gamma = max([settings.gamma, *gammas_of(settings).values()])
         self._schedule = settings.schedule_steps or settings.steps
         self._series: defaultdict[str, Series] = defaultdict(Series)
         self._step = self._checked_at = 0
