@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from tiny_envs import QUICK
 
-from tandem.algorithms.actor_critic import value_head
+from tandem.algorithms.critics import value_head
 from tandem.algorithms.teams import critic_input
 from tandem.builder.recipe import Recipe
 from tandem.collection.collector import LocalCollector

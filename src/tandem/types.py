@@ -191,7 +191,12 @@ class Batch(NamedTuple, Generic[Step]):
         weight = jnp.where(step.alive, self.weight[:, None], 0)
         reward, discount = self.team_returns[name]
         next_step = team_step(self.next_step, name)
-        return Batch(step, self.action[name], self.extras, reward, discount, next_step, weight, {}, history)
+        inner = (
+            None if self.inner_discounts is None else jnp.where(step.alive, self.inner_discounts[:, None], 0)
+        )
+        return Batch(
+            step, self.action[name], self.extras, reward, discount, next_step, weight, {}, history, inner
+        )
 
 
 class Episode(NamedTuple):
@@ -222,6 +227,11 @@ def select(condition: Array, if_true: T, if_false: T | None = None, xp: ModuleTy
         return xp.where(xp.reshape(condition, condition.shape + (1,) * (a.ndim - condition.ndim)), a, b)
 
     return jax.tree.map(choose, if_true, if_false)
+
+
+def by_agent(flags: Mapping[str, Array], if_true: Tree, if_false: Tree) -> Tree:
+    """`select` on dicts by team, with each team's `flags` [..., agents]. None stays None."""
+    return if_true and {name: select(flags[name], part, if_false[name]) for name, part in if_true.items()}
 
 
 def repeated(tree: T, count: int) -> T:

@@ -214,7 +214,6 @@ def test_its_own_discount_mends_an_objective_that_one_action_barely_changes():
         return np.abs(run.policy.act_batch(np.linspace(-1, 1, 9)[:, None], None)[0] - 0.5).mean()
 
     mended, plain = error(gammas={"reward_1": 0}), error()
-    print(mended, plain)
     assert mended < 0.15 and plain > 2 * mended
 
 

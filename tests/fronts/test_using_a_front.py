@@ -105,7 +105,7 @@ def test_the_stored_front_is_what_each_preference_scores_on_the_same_episodes(ru
 
 @slow
 def test_the_command_scores_a_preference(run, capsys):
-    expected = tandem.evaluate(run, Targets, 3, preference=(7, 3))["mean_return"]
+    expected = tandem.evaluate(run, lambda: Targets(luck=0.1), 3, preference=(7, 3))["mean_return"]
     for words in (["0.7", "0.3"], ["0.7,0.3"], ['{"comfort": 3, "cost": 7}']):
         main(["eval", str(run.dir), "--env", ENV, "--episodes", "3", "--json", "--preference", *words])
         assert json.loads(capsys.readouterr().out)["mean_return"][1] == pytest.approx(expected[1], abs=1e-5)

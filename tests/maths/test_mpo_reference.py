@@ -64,7 +64,8 @@ def test_policy_loss_and_gradients(name):
     def loss(trained):
         context = actor.learner.context(actor.initial_non_trainable(), KEY)
         context = dataclasses.replace(
-            context, prepared={"e_step": losses._e_step(candidates, batch, context)}
+            context,
+            prepared={"e_step": losses._e_step(losses.networks.teams[0], candidates, None, batch, context)},
         )
         temperatures = [
             trained[key].ravel() for key in ("u_temperature", "u_penalty_temperature") if key in trained

@@ -11,7 +11,7 @@ from harness import Bench, fast_only
 from signal_envs import LateRewards, Lottery, Plant, Plants, Toll
 
 import tandem
-from tandem.algorithms.actor_critic import value_head
+from tandem.algorithms.critics import value_head
 from tandem.algorithms.teams import critic_input
 from tandem.learn.normalizers import return_scale
 from tandem.types import repeated

@@ -9,7 +9,7 @@ from harness import Bench, fast_only
 from signal_envs import Plant, Plants
 
 import tandem
-from tandem.algorithms.actor_critic import value_head
+from tandem.algorithms.critics import value_head
 from tandem.learn.cycle import with_non_trainable
 from tandem.learn.normalizers import return_scale
 from tandem.ops.values import CategoricalValue

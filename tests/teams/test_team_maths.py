@@ -4,11 +4,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tandem.algorithms.maddpg import others_actions
 from tandem.nets.mixers import MonotonicMixer
 from tandem.ops import ppo
 from tandem.ops.distributions import Categorical, EpsilonGreedy
-from tandem.ops.teams import double_q, mean_over_agents, straight_through_gumbel, with_stand_ins
+from tandem.ops.teams import (
+    double_q,
+    mean_over_agents,
+    others_actions,
+    straight_through_gumbel,
+    with_stand_ins,
+)
 
 KEY = np.array([0, 1], np.uint32)
 

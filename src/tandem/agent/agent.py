@@ -1,4 +1,4 @@
-"""`tandem.Agent`: any one-agent algorithm, in a loop that the user drives."""
+"""`tandem.Agent`: any algorithm, in a loop that the user drives."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from gymnasium import Space
 from numpy.typing import ArrayLike
 
 from tandem.agent.ownership import Ownership, require_agents_own, require_no_later_checkpoint
-from tandem.agent.settings import for_one_stream, with_fixed_networks
+from tandem.agent.settings import for_one_stream, spaces_of, with_fixed_networks
 from tandem.agent.stream import UserStream
 from tandem.agent.updates import ManualUpdates
 from tandem.builder.recipe import AlgorithmLike, Recipe
@@ -28,8 +28,6 @@ from tandem.learn.live import live_values, with_changes
 from tandem.learn.normalizers import Statistics
 from tandem.policy import Policy
 from tandem.replay.feed import Sample
-from tandem.settings.common import Settings
-from tandem.spaces.description import EnvSpaces
 from tandem.spaces.transitions import Transition
 from tandem.storage.folder import RunFolder
 from tandem.storage.migrations import migrate_arrays, with_added_arrays
@@ -52,10 +50,11 @@ class Agent:
     """Learns from one stream of transitions, in a loop that you drive.
 
     One thread may call `act` and `observe` while another learns: acting reads a snapshot of the weights,
-    and never waits for an update.
+    and never waits for an update. With several agents, who act at once, every space, observation, action,
+    reward and flag is a dict by agent name. Give `act` only the observations of those that are to act.
 
     Args:
-        algorithm: As for `tandem.train`, for one agent.
+        algorithm: As for `tandem.train`.
         observation_space: A Gymnasium space.
         action_space: A Gymnasium space.
         out: A folder for its metrics, checkpoints and policy.
@@ -76,8 +75,8 @@ class Agent:
     def __init__(
         self,
         algorithm: AlgorithmLike,
-        observation_space: Space[object],
-        action_space: Space[object],
+        observation_space: Space[object] | Mapping[str, Space[object]],
+        action_space: Space[object] | Mapping[str, Space[object]],
         *,
         out: str | PathLike[str] | None = None,
         resume: bool = False,
@@ -91,7 +90,7 @@ class Agent:
         recipe = recipe if earlier else with_fixed_networks(recipe, action_space)
         recipe = start.settle_recipe(recipe, folder, resume)
         spaces = start.spaces_to_train_for(
-            earlier, _spaces_of(observation_space, action_space, recipe.settings), recipe.settings
+            earlier, spaces_of(observation_space, action_space, recipe.settings), recipe.settings
         )
         self._recipe = recipe = with_task_defaults(recipe, spaces)
         self._actor = actor = recipe.assemble(spaces)
@@ -377,21 +376,6 @@ class Agent:
         learner = self._runtime.state.learner
         acting = {_ACTING + group: learner.targets[group] for group in self._acting_targets()}
         return learner.parameters | acting | {STATISTICS: by_name(self._statistics())}
-
-
-def _spaces_of(observation: Any, action: Any, settings: Settings) -> EnvSpaces:
-    """A reward vector's size is that of its names or, failing those, of its weights or budgets."""
-    for name, space in (("observation_space", observation), ("action_space", action)):
-        if not isinstance(space, Space):
-            kind = f"{type(space).__module__}.{type(space).__name__}"
-            raise UsageError(
-                f"'{name}' must be a Gymnasium space, for one agent, not {space!r:.80} ({kind})."
-            )
-    named = sum(isinstance(objective, str) for objective in settings.objectives)
-    weighed = len(settings.reward_weights or getattr(settings, "kl_budgets", None) or ())
-    return EnvSpaces.single(
-        observation, action, reward_size=named or max(weighed - len(settings.objectives), 1)
-    )
 
 
 def _as_sample(batch: object) -> Sample:

@@ -1,19 +1,23 @@
-"""Which settings an `Agent` refuses, and where its defaults are not those of `train`."""
+"""An `Agent`'s arguments: which settings it refuses, its own defaults, and its spaces."""
 
 from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
 
 from gymnasium import spaces
 
 from tandem.builder.recipe import Recipe
 from tandem.errors import UsageError
-from tandem.settings.common import NoveltySettings, wants_hindsight
+from tandem.settings.common import NoveltySettings, Settings, wants_hindsight
 from tandem.settings.mpo import MPO
 from tandem.settings.sac import SAC
+from tandem.spaces.description import AgentSpaces, EnvSpaces
 
 # These are about environments that Tandem steps itself.
 _NOT_FOR_AGENTS = (
     *("env_kwargs", "eval_every", "eval_env", "info_keys", "best_metric", "histograms"),
-    *("max_episode_steps", "info_sums", "cost_limits", "several_agents"),
+    *("max_episode_steps", "info_sums", "cost_limits", "several_agents", "opponent", "eval_opponent"),
     *("subprocesses", "workers", "gradient_workers", "ray_address", "worker_resources"),
 )
 
@@ -55,3 +59,35 @@ def with_fixed_networks(recipe: Recipe, action_space: object) -> Recipe:
     if isinstance(settings, MPO | SAC) and settings.preset != "reference":
         defaults["critics"] = 2
     return recipe.with_settings(**defaults | settings.given)
+
+
+def spaces_of(observation: Any, action: Any, settings: Settings) -> EnvSpaces:
+    """A reward vector's size is that of its names or, failing those, of its weights or budgets."""
+    if all(
+        isinstance(each, Mapping) and not isinstance(each, spaces.Space) for each in (observation, action)
+    ):
+        if not observation or observation.keys() != action.keys():
+            raise UsageError(
+                f"Give both spaces for every agent: there are observations for {list(observation)}, and "
+                f"actions for {list(action)}."
+            )
+        agents = {
+            str(agent): AgentSpaces(*_checked(observation[agent], action[agent])) for agent in observation
+        }
+        return EnvSpaces(agents, several_agents=True)
+    named = sum(isinstance(objective, str) for objective in settings.objectives)
+    weighed = len(settings.reward_weights or getattr(settings, "kl_budgets", None) or ())
+    return EnvSpaces.single(
+        *_checked(observation, action), reward_size=named or max(weighed - len(settings.objectives), 1)
+    )
+
+
+def _checked(observation: Any, action: Any) -> tuple[spaces.Space[object], spaces.Space[object]]:
+    for name, space in (("observation_space", observation), ("action_space", action)):
+        if not isinstance(space, spaces.Space):
+            kind = f"{type(space).__module__}.{type(space).__name__}"
+            raise UsageError(
+                f"'{name}' must be a Gymnasium space, not {space!r:.80} ({kind}). For several agents, give "
+                "both as dicts of spaces by agent name."
+            )
+    return observation, action

@@ -19,7 +19,9 @@ from tandem.learn.compilation import Compiled
 from tandem.learn.learner import Totals
 from tandem.learn.seeds import Stream, key_for
 from tandem.replay.streams import blocks
+from tandem.spaces.agent import AgentCodec
 from tandem.spaces.nesting import row_at
+from tandem.spaces.team_steps import TeamSteps
 from tandem.spaces.transitions import Transition, pack_first_step, pack_transition
 from tandem.storage.arrays import from_arrays, to_arrays
 from tandem.types import (
@@ -66,7 +68,8 @@ class UserStream(Source):
         self._warned = self._restored = False
         start = actor.initial_state(1, key_for(actor.settings.seed, Stream.EXPLORE, 0))
         rewards = actor.interface.rewards
-        names = [*rewards.logged(np.zeros(len(rewards.names))), "length"]
+        teams = [f"return/{team}" for team in actor.interface.spec.teams]
+        names = [*rewards.logged(np.zeros(len(rewards.names))), *teams, "length"]
         self.state = StreamState(
             latest=self.blank,
             asked=self.blank.step,
@@ -91,14 +94,14 @@ class UserStream(Source):
             self.state = state._replace(
                 asked=row.step, chosen=chosen, exploration=after.exploration, key=after.key
             )
-            return self._to_env(action)
+            return self._to_env(row.step, action)
 
     def observe(self, weights: Weights, transition: Transition) -> None:
         interface = self._actor.interface
         with self._lock:
             state = self.state
             row = self._row_of(pack_first_step(interface, transition.observation))
-            step, parts = pack_transition(interface, row.step, transition)
+            step, returns = pack_transition(interface, row.step, transition)
             if self._was_chosen(row.step, transition.action):
                 # As it was drawn, before any clipping, so that its recorded log-probability is its own.
                 following = state.chosen._replace(step=step._replace(action=state.chosen.step.action))
@@ -108,7 +111,7 @@ class UserStream(Source):
             if row.step.first and state.latest.step.alive and not self._restored:
                 self._warn_of_gap()
             self.rows += [row, following] if row.step.first else [following]
-            gained = interface.rewards.logged(np.asarray(parts)) | {"length": self._repeat}
+            gained = {**returns, "length": self._repeat}
             episode = {name: gained[name] + old * ~row.step.first for name, old in state.episode.items()}
             finished = {
                 name: old + np.array([episode[name], 1]) * ~step.alive for name, old in state.finished.items()
@@ -158,20 +161,38 @@ class UserStream(Source):
     def _was_chosen(self, step: RawStep, action: RawValue) -> bool:
         """Whether the last `act` was given `step`, and answered with `action`."""
         asked, chosen = self.state.asked, self.state.chosen.step.action
-        if not (asked.alive and _same_observation(asked, step)):
+        if not (asked.alive and self._same_observation(asked, step)):
             return False
-        answer, leaves = self._to_env(chosen), self._actor.interface.agent_codec.actions.layout.leaves
-        return all(np.array_equal(np.ravel(leaf.of(action)), np.ravel(leaf.of(answer))) for leaf in leaves)
+        answer, codec = self._to_env(step, chosen), self._actor.codec
+        if isinstance(codec, AgentCodec):
+            return _same_action(codec, action, answer)
+        given = {str(agent): own for agent, own in action.items()}
+        return all(_same_action(codec.agents[agent], given[agent], own) for agent, own in answer.items())
 
     def _row_of(self, start: RawStep) -> Row:
         """The open episode's last row if this is its observation, or else the first row of a new one."""
         latest = self.state.latest
-        if latest.step.alive and _same_observation(latest.step, start):
+        if latest.step.alive and self._same_observation(latest.step, start):
             return latest
         return self.blank._replace(step=start)
 
-    def _to_env(self, action: Tree) -> RawValue:
-        return row_at(self._actor.interface.agent_codec.to_env(batched(action)), 0)
+    def _same_observation(self, one: RawStep, other: RawStep) -> bool:
+        """Of several agents, only those that are to act count."""
+        codec = self._actor.codec
+        acting = [
+            {"": step} if isinstance(codec, AgentCodec) else TeamSteps(codec).acting_at(step)
+            for step in (one, other)
+        ]
+        leaves = (jax.tree.leaves({agent: step[:3] for agent, step in each.items()}) for each in acting)
+        return acting[0].keys() == acting[1].keys() and all(map(np.array_equal, *leaves))
+
+    def _to_env(self, step: RawStep, action: Tree) -> RawValue:
+        codec = self._actor.codec
+        raw = row_at(codec.to_env(batched(action)), 0)
+        if isinstance(codec, AgentCodec):
+            return raw
+        steps = TeamSteps(codec)
+        return steps.actions_by_agent(raw, steps.acting_at(step))
 
     def _warn_of_gap(self) -> None:
         if not self._warned:
@@ -191,6 +212,8 @@ class UserStream(Source):
         return action, extras, ActorState(carry, exploration, after.key)
 
 
-def _same_observation(one: RawStep, other: RawStep) -> bool:
-    leaves = (jax.tree.leaves((step.observation, step.state, step.mask)) for step in (one, other))
-    return all(np.array_equal(a, b) for a, b in zip(*leaves, strict=True))
+def _same_action(codec: AgentCodec, one: RawValue, other: RawValue) -> bool:
+    return all(
+        np.array_equal(np.ravel(leaf.of(one)), np.ravel(leaf.of(other)))
+        for leaf in codec.actions.layout.leaves
+    )

@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 import equinox as eqx
 import jax
@@ -18,10 +18,11 @@ import numpy as np
 from jax.lax import stop_gradient
 
 from tandem.algorithms.closeness import CLONE, cloning_loss, has_clone, spread_loss, with_clone
+from tandem.algorithms.critics import AgentCritics, CriticKind, value_head
 from tandem.algorithms.novelty import with_explorer
 from tandem.algorithms.pessimism import lowest
 from tandem.algorithms.smoothness import require_continuous, smoothness_loss
-from tandem.algorithms.teams import Team, assemble, critic_input, row_errors, teams_of
+from tandem.algorithms.teams import Team, assemble, critic_input, keys_for, row_errors, teams_of
 from tandem.learn.algorithm import (
     Algorithm,
     Context,
@@ -34,13 +35,12 @@ from tandem.learn.algorithm import (
     Stage,
     Target,
 )
-from tandem.learn.normalizers import RETURN_RANGE
-from tandem.nets.heads import Critics
-from tandem.nets.layers import MLP, rescaled, split
+from tandem.nets.layers import rescaled, split
 from tandem.nets.widened import widened
 from tandem.ops.distributions import ByTeam, Distribution, Gaussian, TanhGaussian
 from tandem.ops.product import Product, sample_choices
-from tandem.ops.values import CategoricalValue, MixtureValue, ScalarValue, ValueHead
+from tandem.ops.teams import with_stand_ins
+from tandem.ops.values import ScalarValue
 from tandem.settings.actor_critic import ActorCritic
 from tandem.spaces.choices import Parts
 from tandem.spaces.spec import Spec, continuous_size, reward_count, value_endings
@@ -49,50 +49,11 @@ from tandem.types import Array, Batch, EncodedStep, Key, Metrics, Shape, T, Tree
 Output = TypeVar("Output")  # of a policy's network
 
 
-class CriticKind(Protocol):
-    """What a team's group "critic" holds, and what those M networks read."""
-
-    def make(self, team: Team, key: Key) -> Tree: ...
-
-    def members(self, critics: Tree) -> list[MLP]: ...
-
-    def replayed(self, critics: Tree, team: Team, features: Array, batch: Batch) -> Array:
-        """Raw outputs [M, *R, C, P] at the actions that were taken."""
-
-
-class OwnCritics:
-    """Critics of one agent, which read its features, its action and what only critics see."""
-
-    def __init__(self, settings: ActorCritic) -> None:
-        self.settings = settings
-
-    def make(self, team: Team, key: Key) -> Critics:
-        settings, spec = self.settings, team.spec
-        outputs = len(value_endings(spec)), value_head(settings).size
-        inputs = team.torso.size + spec.state_size
-        return Critics(inputs, spec, key, settings.critics, outputs, settings.critic_hidden)
-
-    def members(self, critics: Critics) -> list[MLP]:
-        return critics.members
-
-    def replayed(self, critics: Critics, team: Team, features: Array, batch: Batch) -> Array:
-        return critics(critic_input(features, batch.step), batch.action)
-
-
-def value_head(settings: ActorCritic) -> ValueHead:
-    if settings.critic == "categorical":
-        reach = 1.2 * RETURN_RANGE  # room for a policy that is better than any so far
-        return CategoricalValue(*(settings.support or (-reach, reach)), settings.atoms)
-    if settings.critic == "mixture":
-        return MixtureValue(settings.mixture_components, settings.mixture_samples, settings.mixture_scale)
-    return ScalarValue()
-
-
 class Networks:
     """Each team's three groups, and the parts of an algorithm that don't vary with the family.
 
     `head(team, key)` makes a policy's network, which reads features and a mask. `critics(teams)` gives
-    the kind of critics, by default `OwnCritics`.
+    the kind of critics, by default `AgentCritics`.
     """
 
     def __init__(
@@ -113,7 +74,8 @@ class Networks:
         else:
             self.teams = [Team(None, spec, key)]
             keys = [split(key, 3)[1:]]  # the torso has the first
-        self._kind: CriticKind = critics(self.teams) if critics else OwnCritics(self.settings)
+        self.critics = AgentCritics(spec, self.teams)
+        self._kind: CriticKind = critics(self.teams) if critics else self.critics
         self._policies, self._critics = {}, {}
         for team, (policy_key, critic_key) in zip(self.teams, keys, strict=True):
             squashed = getattr(self.settings, "squashed", True)
@@ -143,6 +105,31 @@ class Networks:
         reward = batch.reward.reshape(len(discount), -1) + bonus
         expected = ScalarValue().target(self.value.mean(next_raw)[..., None], probs, reward, discount, key)
         return _unflat(rows, (self.value.target(next_raw, probs, reward, discount, key), expected))
+
+    def team_targets(
+        self,
+        batch: Batch,
+        following: Sequence[tuple[Array, Array]],
+        key: Key,
+        bonuses: Sequence[Array | float] | None = None,
+    ) -> dict[str, object]:
+        """Each team's "target", from `next_raw` and `probs` as for `target`, but with one axis of rows."""
+        teams = self.teams
+        raws, probs = zip(
+            *(team.by_agent(pair) for team, pair in zip(teams, following, strict=True)), strict=True
+        )
+        if teams[0].shares_reward:
+            going_on, most = [team.goes_on(batch) for team in teams], max(each.shape[2] for each in probs)
+
+            def padded(x: Array) -> Array:  # teams may have different numbers of candidates
+                return jnp.pad(x, [(0, most - size if axis == 2 else 0) for axis, size in enumerate(x.shape)])
+
+            raws, probs = (tuple(with_stand_ins([*map(padded, each)], going_on)) for each in (raws, probs))
+        inputs = zip(teams, raws, probs, keys_for(teams, key), bonuses or [0.0] * len(teams), strict=True)
+        return {
+            team.label("target"): self.target(team.batch(batch), raw, chances, key, bonus)
+            for team, raw, chances, key, bonus in inputs
+        }
 
     def critic_loss(self, models: Models, batch: Batch, context: Context) -> LossOutput:
         batches = [team.batch(batch) for team in self.teams]
@@ -183,18 +170,18 @@ class Networks:
         *,
         policy_target: Target | None,
         critic_target: Target = Target(),  # noqa: B008
-        duals: Mapping[str, Group] | None = None,
+        duals: Callable[[Team], Mapping[str, Group]] = lambda team: {},
         at_next_step: bool = False,
         fits_likelihood: bool = False,
         plan: Sequence[Stage] = (),
     ) -> Algorithm:
         """Put the algorithm together.
 
-        `policy_loss` trains the `duals` too. It is given the policy's output at the batch's steps or, with
-        `at_next_step`, on the target torso's features of its next steps. `view` turns such an output and its
-        mask into a distribution of actions. That loss is in the values' units, unless it `fits_likelihood`.
+        `policy_loss` trains the team's `duals` too. It is given the policy's output at the batch's steps
+        or, with `at_next_step`, on the target torso's features of its next steps. That loss is in the values'
+        units, unless it `fits_likelihood`. `view` turns such an output and its mask into a distribution.
         """
-        settings, duals = self.settings, duals or {}
+        settings = self.settings
 
         def whole_policy_loss(
             team: Team, models: Models, batch: Batch, context: Context
@@ -244,6 +231,7 @@ class Networks:
         torso_every = settings.policy_every if settings.encoder_trained_by == "policy" else 1
         torso_lr = "policy_lr" if settings.encoder_trained_by == "policy" else "critic_lr"
         groups: dict[str, Group] = {}
+        dual_groups = {team: team.labelled(duals(team)) for team in self.teams}
         losses = {
             "critic": Loss(
                 self.critic_loss, [name for team in self.teams for name in trained_by(team, "critic")]
@@ -257,11 +245,11 @@ class Networks:
             rescale = functools.partial(self._rescale_critics, team)
             critic = Group(self._critics[team], lr="critic_lr", target=critic_target, rescale=rescale)
             groups |= team.labelled({"torso": torso, "policy": policy, "critic": critic})
-            trained = [*trained_by(team, "policy"), *duals]
+            trained = [*trained_by(team, "policy"), *dual_groups[team]]
             losses[team.label("policy")] = Loss(functools.partial(whole_policy_loss, team), trained)
         algorithm = assemble(
             self.teams,
-            groups | dict(duals),
+            groups | {name: group for each in dual_groups.values() for name, group in each.items()},
             losses,
             "policy",
             lambda team, head, features, mask, context: view(team, head(features, mask), mask, context),
@@ -310,7 +298,7 @@ def _exploration(spec: Spec[ActorCritic]) -> Exploration | None:
             )
         return actions, next_noise
 
-    continuous = {name: team for name, team in spec.teams.items() if not team.discrete}
+    continuous = {name: team for name, team in spec.teams.items() if continuous_size(team)}
     noise = {
         name: np.zeros((len(team.agents), team.action_size), np.float32) for name, team in continuous.items()
     }

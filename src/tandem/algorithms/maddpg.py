@@ -11,10 +11,10 @@ from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.lax import stop_gradient
 
-from tandem.algorithms.actor_critic import Networks, value_head
+from tandem.algorithms.actor_critic import Networks
+from tandem.algorithms.critics import value_head
 from tandem.algorithms.ddpg import ascent_loss, with_noise
 from tandem.algorithms.pessimism import lowest
 from tandem.algorithms.teams import Team, critic_input
@@ -26,27 +26,14 @@ from tandem.learn.algorithm import (
 )
 from tandem.nets.heads import POLICY_GAIN
 from tandem.nets.layers import MLP, split
-from tandem.ops.teams import straight_through_gumbel, with_stand_ins
+from tandem.ops.teams import others_actions, straight_through_gumbel, with_stand_ins
 from tandem.settings.maddpg import MADDPG
 from tandem.spaces.spec import Spec
-from tandem.types import Array, Batch, EncodedStep, Key, Metrics, select
+from tandem.types import Array, Batch, EncodedStep, Key, Metrics
 
 
 def as_vector(team: Team, action: Array) -> Array:
     return jax.nn.one_hot(action, team.spec.action_size) if team.spec.discrete else jnp.clip(action, -1, 1)
-
-
-def others_actions(actions: Sequence[Array], counts: Sequence[Array]) -> Sequence[Array]:
-    """For each agent, all teams' `actions` [B, agents, D] as one vector, less its own and the absent's."""
-    joint = jnp.concatenate(
-        [select(c, a).reshape(len(a), -1) for a, c in zip(actions, counts, strict=True)], 1
-    )
-    views, start = [], 0
-    for _, agents, size in (action.shape for action in actions):
-        is_own = (np.arange(joint.shape[1]) - start) // size == np.arange(agents)[:, None]
-        views.append(jnp.where(is_own, 0, joint[:, None]))
-        start += agents * size
-    return views
 
 
 class TeamPolicy(MLP):

@@ -2,6 +2,7 @@
 
 The E-step weighs N candidate actions in each of B states by their value for each of K objectives.
 The M-step fits the policy to those weights, within a trust region. `ops.mpo` has the maths.
+With several agents, each one's transition is a state of its team's E-step.
 With limits, an action's value is Q - Σ λ Q_c (Liu et al. 2022, Constrained Variational Policy Optimization).
 """
 
@@ -10,7 +11,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import jax
@@ -22,10 +23,10 @@ from tandem.algorithms.actor_critic import Networks
 from tandem.algorithms.conditioning import require_objectives, utilities
 from tandem.algorithms.mpo_duals import dual_group, multipliers_of, positive, times
 from tandem.algorithms.pessimism import has_dense_rewards, in_turn
-from tandem.algorithms.teams import Team, critic_input
+from tandem.algorithms.teams import Team, critic_input, keys_for
 from tandem.errors import UsageError
 from tandem.learn.algorithm import Algorithm, Context, Group, Models, Rescaling, Stage, Target
-from tandem.nets.heads import PolicyHead, policy_head
+from tandem.nets.heads import Critics, PolicyHead, policy_head
 from tandem.ops import mpo
 from tandem.ops.distributions import Categorical, Distribution, Gaussian
 from tandem.ops.limits import lagrangian
@@ -39,6 +40,7 @@ from tandem.ops.product import (
     squashed,
     uniform_choices,
 )
+from tandem.ops.xla import offset_key
 from tandem.settings.mpo import MPO
 from tandem.settings.objectives import QValueObjective
 from tandem.spaces.choices import Parts, continuous_part
@@ -98,7 +100,7 @@ def _likeliest(log_prior: Array) -> Array:
 
 
 def build(spec: Spec[MPO], key: Key) -> Algorithm:
-    if not spec.discrete:
+    if not all(team.discrete for team in spec.teams.values() or [spec]):
         _require_reachable_budgets(spec.settings)
     if spec.settings.conditioned:
         require_objectives(spec.objectives)
@@ -124,87 +126,123 @@ class MPOLosses:
         self.objectives = (*(spec.objectives or ("reward",)), *(objective.name for objective in self.scored))
         if spec.settings.conditioned:
             self.objectives = ("utility",)
-        self.penalized = spec.settings.epsilon_penalty is not None and continuous_size(spec) > 0
+
+    def _is_penalized(self, team: Team) -> bool:
+        return self.settings.epsilon_penalty is not None and continuous_size(team.spec) > 0
 
     def _head(self, team: Team, key: Key) -> PolicyHead:
         settings = self.settings
-        return policy_head(team.torso.size, self.spec, key, settings.initial_stddev, settings.stddev_range)
+        return policy_head(team.torso.size, team.spec, key, settings.initial_stddev, settings.stddev_range)
 
     def _view(self, team: Team, policy: PolicyOutput, mask: Array | None, context: Context) -> Distribution:
         return squashed(policy) if self.settings.squashed else policy
 
     def algorithm(self) -> Algorithm:
         settings = self.settings
-        plan = [Stage(["critic", "policy"])]
+        policies = [team.label("policy") for team in self.networks.teams]
+        plan = [Stage(["critic", *policies])]
         if settings.m_steps > 1:
-            plan.append(Stage(["policy"], epochs=settings.m_steps - 1))
+            plan.append(Stage(policies, epochs=settings.m_steps - 1))
         algorithm = self.networks.algorithm(
             self.prepare,
             self.policy_loss,
             self._view,
             policy_target=Target(every=settings.policy_target_every),
-            duals=self._duals(),
+            duals=self._duals,
             at_next_step=settings.bootstrap == "shared",
             fits_likelihood=True,
             plan=plan,
         )
         return dataclasses.replace(algorithm, acts_with_targets=settings.act_with_target)
 
-    def _duals(self) -> dict[str, Group]:
+    def _duals(self, team: Team) -> dict[str, Group]:
         settings, every = self.settings, self.settings.policy_every
-        dimensions, choices = continuous_size(self.spec), len(choice_counts(self.spec))
+        dimensions, choices = continuous_size(team.spec), len(choice_counts(team.spec))
         parts = {"mean": dimensions, "stddev": dimensions, "discrete": choices}
         sizes = {kind: count if settings.per_dimension else 1 for kind, count in parts.items() if count}
         duals = {"multipliers": self.multipliers.group(sizes, every)}
         if settings.temperature == "learnt":
-            start = 3.0 if self.spec.discrete else 1.0 if settings.multi_objective else 10.0
-            raw = np.full(len(self.objectives) + self.penalized, start, np.float32)
+            start = 3.0 if team.spec.discrete else 1.0 if settings.multi_objective else 10.0
+            raw = np.full(len(self.objectives) + self._is_penalized(team), start, np.float32)
             duals["temperature"] = dataclasses.replace(
-                dual_group({"raw": raw}, every), rescale=self._rescale_temperature
+                dual_group({"raw": raw}, every), rescale=functools.partial(self._rescale_temperature, team)
             )
         return duals
 
-    def _rescale_temperature(self, temperature: dict[str, Array], factors: Rescaling) -> dict[str, Array]:
+    def _rescale_temperature(
+        self, team: Team, temperature: dict[str, Array], factors: Rescaling
+    ) -> dict[str, Array]:
         """Only the rewards' temperatures, which come first, are in the critics' units."""
         if self.settings.conditioned:
             return temperature
-        raw, factor = temperature["raw"], jnp.atleast_1d(factors.return_scale)[: reward_count(self.spec)]
+        raw, factor = temperature["raw"], jnp.atleast_1d(team.scale(factors))[: reward_count(self.spec)]
         return {"raw": jnp.concatenate([times(raw[: len(factor)], factor), raw[len(factor) :]])}
 
     def prepare(self, models: Models, batch: Batch, context: Context) -> dict[str, object]:
-        """The critics' target and the E-step's inputs, all from the target networks."""
-        settings, value, targets = self.settings, self.networks.value, context.targets
+        """The critics' targets and the E-steps' inputs, all from the target networks."""
+        settings, teams, targets = self.settings, self.networks.teams, context.targets
         now_key, next_key, target_key = jax.random.split(context.key, 3)
-        features, next_features = targets["torso"].over(batch)
+        features = {team: targets[team.label("torso")].over(team.batch(batch)) for team in teams}
+
+        def candidates(at_next_step: bool, key: Key, count: int) -> Sequence[Candidates]:
+            step, critics = batch.next_step if at_next_step else batch.step, self.networks.critics
+            seen = {team: features[team][at_next_step] for team in teams}
+            policies = {
+                team: targets[team.label("policy")](*team.rows((seen[team], team.step(step).mask)))
+                for team in teams
+            }
+            others = critics.others(
+                lambda team: self._view(team, policies[team], None, context),
+                critics.acting(batch, at_next_step),
+                offset_key(key, 0, 1),
+            )
+            return [
+                self._candidates(
+                    policies[team],
+                    targets[team.label("critic")],
+                    critics.inputs(team, seen[team], step, own),
+                    key,
+                    count,
+                )
+                for team, own, key in zip(teams, others, keys_for(teams, key), strict=True)
+            ]
+
         count = {"shared": settings.action_samples, "sample": 1, "mean": 0}[settings.bootstrap]
-        following = self._candidates(targets, next_features, batch.next_step, next_key, count)
-        probs = (
-            _likeliest(following.log_prior)
-            if settings.conditioned and not count
-            else jnp.exp(following.log_prior)
+        following = candidates(True, next_key, count)
+        shared = settings.bootstrap == "shared"
+
+        def e_step(index: int) -> EStep:
+            team = teams[index]
+            weighed = following if shared else candidates(False, now_key, settings.action_samples)
+            rows = team.batch_of_rows(batch)
+            return team.by_agent(self._e_step(team, weighed[index], features[team][shared], rows, context))
+
+        next_outputs = [self._next_outputs(*pair, batch) for pair in zip(teams, following, strict=True)]
+        return self.networks.team_targets(batch, next_outputs, target_key) | {
+            team.label("e_step"): context.when_due(team.label("policy"), functools.partial(e_step, index))
+            for index, team in enumerate(teams)
+        }
+
+    def _next_outputs(self, team: Team, following: Candidates, batch: Batch) -> tuple[Array, Array]:
+        """The critics' outputs that a target reads, [B, N, C, P], and their probabilities."""
+        settings, raw = self.settings, following.raw
+        greedy = settings.conditioned and settings.bootstrap == "mean"
+        probs = _likeliest(following.log_prior) if greedy else jnp.exp(following.log_prior)
+        next_raw = self.networks.worst(
+            raw, jnp.sum(probs[..., None] * self.networks.value.mean(raw), 2, keepdims=True)
         )
-        next_values = jnp.sum(probs[..., None] * value.mean(following.raw), 2, keepdims=True)
-        next_raw = self.networks.worst(following.raw, next_values)
         if settings.pessimism == "dense":
-            next_raw = jnp.where(has_dense_rewards(batch)[:, None], next_raw, in_turn(following.raw))
-        target = self.networks.target(batch, next_raw, probs, target_key)
-
-        def e_step() -> EStep:
-            if settings.bootstrap == "shared":
-                return self._e_step(following, next_features, batch, context)
-            candidates = self._candidates(targets, features, batch.step, now_key, settings.action_samples)
-            return self._e_step(candidates, features, batch, context)
-
-        return {"target": target, "e_step": context.when_due("policy", e_step)}
+            next_raw = jnp.where(
+                has_dense_rewards(team.batch_of_rows(batch))[:, None], next_raw, in_turn(raw)
+            )
+        return next_raw, probs
 
     def _candidates(
-        self, targets: Models, features: Array, step: EncodedStep, key: Key, count: int
+        self, policy: PolicyOutput, critics: Critics, inputs: Array, key: Key, count: int
     ) -> Candidates:
         """Every discrete action, or `count` sampled ones, or for a count of 0 the mean action."""
-        policy = targets["policy"](features, step.mask)
-        inputs = critic_input(features, step)
         if isinstance(policy, Categorical):
-            return Candidates(policy, None, policy.log_probs, targets["critic"].at_candidates(inputs, None))
+            return Candidates(policy, None, policy.log_probs, critics.at_candidates(inputs, None))
         actions: Tree
         if isinstance(policy, Product):
             gaussian, (continuous_key, choice_key) = gaussian_of(policy), jax.random.split(key)
@@ -214,7 +252,7 @@ class MPOLosses:
             )
         else:
             actions = self._draw(policy, key, count)
-        raw = targets["critic"].at_candidates(inputs, self._applied(actions))
+        raw = critics.at_candidates(inputs, self._applied(actions))
         return Candidates(policy, actions, jnp.full(raw.shape[1:3], -math.log(raw.shape[2])), raw)
 
     def _draw(self, policy: Gaussian, key: Key, count: int) -> Array:
@@ -236,10 +274,13 @@ class MPOLosses:
 
     def _state_values(self, context: Context, features: Array, step: EncodedStep) -> Array:
         """[B, C] those of the deterministic target policy."""
-        _, _, log_prior, raw = self._candidates(context.targets, features, step, context.key, 0)
+        policy, inputs = context.targets["policy"](features, step.mask), critic_input(features, step)
+        _, _, log_prior, raw = self._candidates(policy, context.targets["critic"], inputs, context.key, 0)
         return jnp.sum(_likeliest(log_prior)[..., None] * self.networks.value.mean(raw).mean(0), 1)
 
-    def _e_step(self, candidates: Candidates, features: Array, batch: Batch, context: Context) -> EStep:
+    def _e_step(
+        self, team: Team, candidates: Candidates, features: Array, batch: Batch, context: Context
+    ) -> EStep:
         policy, actions, log_prior, raw = candidates
         values = self.networks.value.mean(raw).mean(0)
         shown = (
@@ -247,7 +288,7 @@ class MPOLosses:
             if actions is None
             else self._applied(actions)
         )
-        rewards = (values * context.return_scale)[..., : reward_count(self.spec)]
+        rewards = (values * team.scale(context))[..., : reward_count(self.spec)]
         columns = [objective.fn(shown, rewards) for objective in self.scored]
         for objective, column in zip(self.scored, columns, strict=True):
             if jnp.shape(column) != values.shape[:2]:
@@ -259,29 +300,31 @@ class MPOLosses:
         if self.settings.conditioned:
             state_values = functools.partial(self._state_values, context)
             values = utilities(values, context.targets["torso"], features, state_values, batch)[..., None]
-        if self.penalized and (continuous := continuous_part(actions)) is not None:
+        if self._is_penalized(team) and (continuous := continuous_part(actions)) is not None:
             columns.append(mpo.out_of_bounds_cost(continuous))
         q = jnp.concatenate([values, *(column[..., None] for column in columns)], -1)
         solved = None
         if self.settings.temperature == "solved":
             temperature = mpo.solve_temperature(
-                q, log_prior, self._budgets(context), row_shares(batch.weight)
+                q, log_prior, self._budgets(team, context), row_shares(batch.weight)
             )
             solved = jnp.broadcast_to(temperature, (len(q), len(temperature)))
         return EStep(policy, actions, log_prior, q, solved)
 
-    def _budgets(self, context: Context) -> Array:
+    def _budgets(self, team: Team, context: Context) -> Array:
         """ε for each column of q. With no preference, every objective gets `epsilon`."""
         budgets = jnp.full(len(self.objectives), context.settings.epsilon)
         if self.settings.multi_objective and not self.settings.conditioned:
             budgets = jnp.where(jnp.isnan(context.settings.kl_budgets), budgets, context.settings.kl_budgets)
-        return jnp.append(budgets, context.settings.epsilon_penalty) if self.penalized else budgets
+        return jnp.append(budgets, context.settings.epsilon_penalty) if self._is_penalized(team) else budgets
 
     def policy_loss(
         self, team: Team, policy: PolicyOutput, models: Models, batch: Batch, context: Context
     ) -> tuple[Array, Metrics]:
-        e_step, shares = context.prepared["e_step"], row_shares(batch.weight)
-        weights, temperature_loss, metrics = self._weigh_actions(e_step, models, shares, context)
+        policy, e_step = team.rows((policy, context.prepared[team.label("e_step")]))
+        batch = team.batch_of_rows(batch)
+        shares, multipliers = row_shares(batch.weight), models[team.label("multipliers")]
+        weights, temperature_loss, metrics = self._weigh_actions(team, e_step, models, shares, context)
         loss = temperature_loss
         kls: dict[str, Array] = {}
         for fit in _fits(policy, e_step, weights, shares):
@@ -291,21 +334,21 @@ class MPOLosses:
         for kind, kl in kls.items():
             kl = kl if self.settings.per_dimension else kl.sum(keepdims=True)
             budget = getattr(context.settings, f"epsilon_{kind}")
-            alpha, dual_loss = self.multipliers.weigh(kind, models["multipliers"][kind], kl, budget)
+            alpha, dual_loss = self.multipliers.weigh(kind, multipliers[kind], kl, budget)
             loss += jnp.sum(stop_gradient(alpha) * kl) + dual_loss
             metrics |= {f"mpo/alpha_{kind}": alpha.mean(), f"mpo/kl_{kind}_over_budget": kl.mean() / budget}
-        return loss, metrics
+        return loss, team.labelled(metrics)
 
     def _weigh_actions(
-        self, e_step: EStep, models: Models, shares: Array, context: Context
+        self, team: Team, e_step: EStep, models: Models, shares: Array, context: Context
     ) -> tuple[Array, Array, Metrics]:
         """The weights [B, N], summed over objectives, not renormalised; the temperatures' loss; metrics."""
         q = e_step.q
         log_prior = e_step.log_prior
-        budgets = self._budgets(context)
+        budgets = self._budgets(team, context)
         count = len(self.objectives)
         if e_step.solved is None:
-            temperature = positive(models["temperature"]["raw"])
+            temperature = positive(models[team.label("temperature")]["raw"])
             duals = mpo.temperature_loss(q, log_prior, temperature, budgets, shares)
             loss = duals[:count].mean() + duals[count:].sum()
         else:
@@ -313,6 +356,6 @@ class MPOLosses:
         used = mpo.weights_kl(q, log_prior, stop_gradient(temperature), shares) / budgets
         metrics = self.networks.by_objective("mpo/temperature", temperature[:count], self.objectives)
         metrics |= self.networks.by_objective("mpo/kl_q_over_budget", used[:count], self.objectives)
-        if self.penalized:
+        if self._is_penalized(team):
             metrics["mpo/penalty_temperature"] = temperature[count]
         return mpo.action_weights(q, log_prior, temperature).sum(-1), loss, metrics

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 
+import jax
 import jax.numpy as jnp
 
 from tandem.errors import UsageError
@@ -51,6 +52,23 @@ class Team:
         )
         return team_batch._replace(reward=reward, discount=discount)
 
+    def rows(self, tree: T) -> T:
+        """From [B, agents, ...] to one axis of rows."""
+        return tree if self.name is None else jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), tree)
+
+    def by_agent(self, tree: T) -> T:
+        """The inverse of `rows`."""
+        agents = len(self.spec.agents)
+        return (
+            tree if self.name is None else jax.tree.map(lambda x: x.reshape(-1, agents, *x.shape[1:]), tree)
+        )
+
+    def batch_of_rows(self, batch: Batch) -> Batch:
+        """`self.batch`, with each agent's transition as a row. A torso cannot run over it."""
+        return (
+            batch if self.name is None else self.rows(self.batch(batch)._replace(extras=None, history=None))
+        )
+
     def scale(self, context: Context | Rescaling) -> Array:
         """Times this, the team's values are in the reward's units; or its own factor of a rescaling."""
         return (
@@ -88,6 +106,11 @@ def teams_of(spec: Spec[Settings], key: Key) -> list[Team]:
         return [Team(None, spec, split(key, 1)[0])]
     keys = split(key, len(spec.teams))
     return [Team(name, spec.teams[name], key) for name, key in zip(spec.teams, keys, strict=True)]
+
+
+def keys_for(teams: Sequence[Team], key: Key) -> Sequence[Key]:
+    """One for each team, within an update."""
+    return [key] if teams[0].name is None else list(jax.random.split(key, len(teams)))
 
 
 def by_team(teams: Sequence[Team], parts: Sequence[Tree]) -> Tree:

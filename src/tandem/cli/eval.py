@@ -10,11 +10,13 @@ import numpy as np
 from tandem.cli.parsing import Parser, flag_value, preference_from, with_negative_numbers
 from tandem.envs.rendering import draw_offscreen
 from tandem.settings.playing import Playing
+from tandem.settings.ppo import PPO
+from tandem.storage.folder import RunFolder
 from tandem.training.run import Scores
 
 
 def main(arguments: Sequence[str]) -> None:
-    parser = Parser("eval", "Score a run's deterministic policy on fresh episodes.")
+    parser = Parser("eval", "Score a run's policy on fresh episodes.")
     parser.add_policy_arguments()
     parser.add_argument(
         "--env", help="another environment than its own (its eval_env, or else what it trained on)"
@@ -23,12 +25,21 @@ def main(arguments: Sequence[str]) -> None:
         "--episodes",
         type=int,
         metavar="N",
-        help="how many (default: 10; 100 with --baseline; 1 with --video)",
+        help="how many (default: 10; 100 with --baseline or an opponent; 1 with --video)",
     )
     parser.add_argument("--seed", type=int, default=0, metavar="S", help="picks the episodes (default: 0)")
     parser.add_argument("--max-episode-steps", metavar="N", help="a time limit, in place of the run's own")
     parser.add_argument(
         "--baseline", metavar="FILE.py:PID", help="your controller, or another run, to play the same episodes"
+    )
+    parser.add_argument(
+        "--opponent",
+        nargs="+",
+        metavar="WHO",
+        help="who plays the other seats: random, self, a run's folder, FILE.py:FUNCTION, or JSON by seat",
+    )
+    parser.add_argument(
+        "--sample", action="store_true", help="draw the actions, as a game with hidden information needs"
     )
     parser.add_preference()
     parser.add_argument("--cost-limits", metavar="JSON", help="limits to judge by, in place of the run's own")
@@ -37,8 +48,7 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("--video", metavar="FILE", help="film the episodes, as .mp4 or .gif; needs no screen")
     options = parser.parse_args(with_negative_numbers(arguments))
     preference = preference_from(options.preference)
-    usual = 1 if options.video else 100 if options.baseline else 10
-    episodes = usual if options.episodes is None else options.episodes
+    opponent = options.opponent and flag_value(PPO, "opponent", options.opponent)
     limits = (
         None if options.cost_limits is None else flag_value(Playing, "cost_limits", [options.cost_limits])
     )
@@ -46,7 +56,7 @@ def main(arguments: Sequence[str]) -> None:
     with contextlib.redirect_stdout(sys.stderr):  # environments may print
         if options.video is not None:
             draw_offscreen()
-        from tandem.evidence.evaluate import compare
+        from tandem.evidence.evaluate import Match, compare
         from tandem.evidence.players import Trained
         from tandem.report.video import Film
         from tandem.training.scoring import open_for_evaluation
@@ -55,12 +65,15 @@ def main(arguments: Sequence[str]) -> None:
             options.dir, options.checkpoint, options.env, options.algorithm
         )
         weights = actor.asking_for(weights, preference)
+        usual = 1 if options.video else 100 if options.baseline or opponent or actor.interface.seating else 10
+        episodes = usual if options.episodes is None else options.episodes
+        match = Match(opponent, options.sample, RunFolder(options.dir))
         with contextlib.ExitStack() as stack:
             film = None if options.video is None else stack.enter_context(Film(options.video))
             factory = film.camera_on(factory, actor.settings.action_repeat) if film else factory
             choices = options.seed, options.baseline, limits, options.max_episode_steps, options.plot
             result = compare(
-                Trained(actor, weights), factory, episodes, *choices, film.watch if film else None
+                Trained(actor, weights), factory, episodes, *choices, match, film.watch if film else None
             )
         for path in filter(None, (options.video, options.plot)):
             print(f"Wrote {path}")

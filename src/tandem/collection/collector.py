@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from tandem.collection.source import Experience, Snapshot, Source, join_snapshots, split_snapshot
+from tandem.collection.turns import Pending, Turns
 from tandem.envs.adapters.gymnasium_vector import GymVector
 from tandem.envs.calls import Call
 from tandem.envs.copies import Copies
@@ -19,11 +20,15 @@ from tandem.envs.protocol import BatchedEnv, BatchStep
 from tandem.errors import RunError
 from tandem.learn.actor import Actor, ActorState, Weights
 from tandem.learn.compilation import Compiled
+from tandem.learn.cycle import blank_row
 from tandem.learn.seeds import Stream, key_for, seed_for
+from tandem.learn.self_play import SelfPlay, without_rivals
 from tandem.process.watchdog import Watch, unwatched
 from tandem.storage.arrays import from_arrays, to_arrays
 from tandem.trees import by_name
-from tandem.types import RawStep, Rollout, Row, Tree, on_cpu, repeated, select, stack
+from tandem.types import RawStep, Rollout, Row, T, Tree, on_cpu, repeated, select, stack
+
+_MOST_ROUNDS_A_ROW = 4
 
 # Gives the action, what is recorded beside it, and the next state.
 Act = Callable[[RawStep, ActorState], tuple[Tree, Tree, ActorState]]
@@ -71,7 +76,7 @@ def act_and_step(
         yield Stepped(result, step, state, extras)
 
 
-def where_it_acts(weights: Weights, factory: EnvFactory) -> Weights:
+def where_it_acts(weights: T, factory: EnvFactory) -> T:
     """For a few Python environments that is the CPU: on a GPU, every decision would queue behind learning."""
     if on_cpu() or factory.is_batched:
         return weights
@@ -93,28 +98,30 @@ class LocalCollector(Source):
         )
         self.columns = self.envs.count
         self.steps = 0
-        self._explore = Compiled(actor.explore, settings)
+        self._self_play = self_play = SelfPlay.of(actor)
+        self._pool = self_play.empty_pool() if self_play else None
+        self._explore = Compiled(self_play.explore if self_play else actor.explore, settings)
         self._state = actor.initial_state(self.columns, key_for(settings.seed, Stream.EXPLORE, index))
+        self._state = self._state._replace(rivals=self_play.no_rivals(self.columns) if self_play else None)
         self._step = repeated(actor.codec.blank(), self.columns)
+        self._pending = self._no_turns() if actor.interface.spaces.turn_based else None
         self._mark()
 
     def collect(self, weights: Weights, ticks: int) -> Experience:
-        explore = functools.partial(self._explore, where_it_acts(weights, self._factory))
+        pool = self._self_play.with_latest(self._pool, weights) if self._self_play and self._pool else None
+        known = where_it_acts(jax.device_put((pool, weights)) if pool else (weights,), self._factory)
+        explore = functools.partial(self._explore, *known)
         loop = act_and_step(self.envs, explore, self._step, self._state, steps=self.steps)
-        decisions: list[Stepped] = []
-        rows_of_each = np.zeros(self.columns, int)
-        while len(decisions) < ticks or rows_of_each.max() < ticks:
-            decisions.append(next(loop))
-            rows_of_each += decisions[-1].result.written
-        rows = stack([Row(decision.step, decision.state.carry, decision.extras) for decision in decisions])
+        if self._pending is None:
+            (decisions, rows, written), pending = _gather(loop, ticks), None
+        else:
+            decisions, rows, written, pending = _gather_turns(loop, ticks, self._step, self._pending)
         results = [decision.result for decision in decisions]
-        written = np.array([result.written for result in results])
-        if len(decisions) > ticks:
-            rows, written = _without_gaps(rows, written, ticks)
         steps = sum(result.steps for result in results)
         episodes = [episode for result in results for _, episode in result.episodes]
         # Nothing that `snapshot` reads has changed until now, when the rollout is whole.
         self._step, self._state = decisions[-1].step, decisions[-1].state
+        self._pool, self._pending = pool, pending
         self.steps += steps
         self._mark()
         restarts = self.envs.simulators.restarts if isinstance(self.envs, Copies) else 0
@@ -126,17 +133,22 @@ class LocalCollector(Source):
 
     def snapshot(self) -> Snapshot:
         actions, times = self.envs.journal() if isinstance(self.envs, Copies) else (None, None)
-        arrays = to_arrays({"state": self._state, "step": self._step, "actions": actions})
+        game = {"pool": self._pool, "turns": self._pending}
+        arrays = to_arrays({"state": self._state, "step": self._step, "actions": actions, **game})
         return join_snapshots([Snapshot(arrays, {"times": times, "steps": self.steps, "life": self._life})])
 
     def resume(self, snapshot: Snapshot | None, calls: Sequence[Call], steps: int) -> int:
         saved = next(iter(split_snapshot(snapshot)), None)
+        if saved and self._pool:
+            self._pool = from_arrays(self._pool, saved.arrays, "pool")
         if saved is None or saved.description["times"] is None or not isinstance(self.envs, Copies):
             self.start_afresh([steps], calls)
             return self.columns if saved else 0
         arrays, description = saved
         self._state = from_arrays(self._state, arrays, "state")
         self._step = from_arrays(self._step, arrays, "step")
+        if self._pending:
+            self._pending = from_arrays(self._no_turns(len(arrays["turns.rows.step.first"])), arrays, "turns")
         self._life, self.steps = description["life"], description["steps"]
         actions, blank = None, self._actor.codec.blank().action
         names = list(by_name({"actions": blank}))
@@ -159,6 +171,9 @@ class LocalCollector(Source):
     def close(self) -> None:
         self._factory.release(self.envs)
 
+    def _no_turns(self, room: int = 0) -> Pending:
+        return Pending.empty(blank_row(self._actor), self.columns, room)
+
     def _mark(self) -> None:
         if isinstance(self.envs, Copies):
             self.envs.mark()
@@ -167,6 +182,35 @@ class LocalCollector(Source):
         settings = self._actor.settings
         column += self._index * settings.num_envs
         return seed_for(settings.seed, Stream.TRAINING_EPISODES, column, episode, *self._life)
+
+
+def _row_of(decision: Stepped) -> Row:
+    return Row(without_rivals(decision.step, decision.state.rivals), decision.state.carry, decision.extras)
+
+
+def _gather(loop: Iterator[Stepped], ticks: int) -> tuple[list[Stepped], Row, np.ndarray]:
+    """The decisions of one rollout, its rows [ticks, copies], and which of those are written."""
+    decisions = [next(loop)]
+    rows_of_each = decisions[0].result.written.astype(int)
+    while len(decisions) < ticks or rows_of_each.max() < ticks:
+        decisions.append(next(loop))
+        rows_of_each += decisions[-1].result.written
+    rows = stack([_row_of(decision) for decision in decisions])
+    written = np.array([decision.result.written for decision in decisions])
+    return decisions, *(_without_gaps(rows, written, ticks) if len(decisions) > ticks else (rows, written))
+
+
+def _gather_turns(
+    loop: Iterator[Stepped], ticks: int, step: RawStep, pending: Pending
+) -> tuple[list[Stepped], Row, np.ndarray, Pending]:
+    """Likewise for a turn-based game, which goes on from `step`; and the rows that are left for later."""
+    turns, decisions = Turns(pending, ticks), list[Stepped]()
+    most = _MOST_ROUNDS_A_ROW * pending.latest.shape[1] * ticks  # the learner's turn may never come
+    while not decisions or not (turns.is_full or len(decisions) >= most):
+        decisions.append(next(loop))
+        turns.add(step, _row_of(decisions[-1]))
+        step = decisions[-1].step
+    return decisions, *turns.take()
 
 
 def _without_gaps(rows: Row, written: np.ndarray, ticks: int) -> tuple[Row, np.ndarray]:

@@ -31,8 +31,8 @@ class _Playing(NamedTuple):
 
 
 class CompiledPlayer:
-    def __init__(self, actor: Actor, program: Program) -> None:
-        self._actor, self._program = actor, program
+    def __init__(self, actor: Actor, program: Program, sampled: bool = False) -> None:
+        self._actor, self._program, self._sampled = actor, program, sampled
         self._advance = Compiled(self._play_on, actor.settings, limited=False)
 
     def play(
@@ -81,7 +81,11 @@ class CompiledPlayer:
         def tick(loop: tuple[_Playing, Array]) -> tuple[_Playing, Array]:
             (copies, carry, waiting, info, change), done = loop
             moving = copies.step.alive | waiting
-            action, next_carry = self._actor.exploit(weights, copies.step, carry)
+            if self._sampled:
+                keys = jnp.stack([seeds, ~copies.length.astype(jnp.uint32)], 1)
+                action, next_carry = self._actor.sample(weights, copies.step, carry, keys)
+            else:
+                action, next_carry = self._actor.exploit(weights, copies.step, carry)
             copies, moves = self._program.step_from_seeds(copies, action, waiting, seeds)
             after = _Playing(
                 copies,

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
-import inspect
 import operator
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
 
 from tandem.collection.collector import Act
+from tandem.envs.user_code import restarted
 from tandem.errors import UsageError, naming
 from tandem.learn.actor import ActorState
 from tandem.settings.playing import Playing
@@ -20,6 +18,7 @@ from tandem.settings.storage import code_name
 from tandem.spaces.agent import AgentCodec
 from tandem.spaces.description import MASK_KEY, EnvSpaces
 from tandem.spaces.spec import Interface
+from tandem.spaces.team_steps import TeamSteps
 from tandem.spaces.teams import TeamsCodec
 from tandem.spaces.unpacking import raw_observation
 from tandem.types import Carry, RawStep, RawValue, Tree, repeated, stack
@@ -50,27 +49,13 @@ class Controller:
             for column in np.flatnonzero(steps.alive).tolist():
                 step = jax.tree.map(operator.itemgetter(column), steps)
                 if step.first:
-                    playing[column] = _restarted(functions[column])
+                    playing[column] = restarted(functions[column])
                 with naming(f"With {self.name}"):
                     decide = _one_action if isinstance(codec, AgentCodec) else _team_actions
                     actions[column] = decide(playing[column], codec, step)  # type: ignore[arg-type]
             return stack(actions), None, state
 
         return act, ActorState(repeated(Carry(None, None), count), None, np.zeros(2, np.uint32))
-
-
-def _restarted(given: Any) -> Function:
-    """What plays the next episode. It takes an observation and an `info`."""
-    function = given() if isinstance(given, type) else given
-    if not callable(function):
-        raise UsageError(f"{code_name(given)} cannot be called: give it `__call__(self, observation)`.")
-    owner = function.__self__ if inspect.ismethod(function) else function
-    if hasattr(owner, "reset"):
-        owner.reset()
-    with contextlib.suppress(ValueError):  # a built-in function may have no signature
-        if "info" in inspect.signature(function).parameters:
-            return lambda observation, info: function(observation, info=info)
-    return lambda observation, info: function(observation)
 
 
 def _info(step: RawStep) -> dict[str, object]:
@@ -83,12 +68,7 @@ def _one_action(function: Function, codec: AgentCodec, step: RawStep) -> Tree:
 
 def _team_actions(function: Function, codec: TeamsCodec, step: RawStep) -> Tree:
     """`function` takes and gives dicts by agent name, as a `Policy` does."""
-    steps = {
-        agent: jax.tree.map(operator.itemgetter(index), step.observation.teams[team])
-        for team, agents in codec.members.items()
-        for index, agent in enumerate(agents)
-    }
-    acting = {agent: own for agent, own in steps.items() if own.alive}
+    acting = TeamSteps(codec).acting_at(step)
     observations = {agent: raw_observation(codec.agents[agent], own) for agent, own in acting.items()}
     raw = function(observations, {agent: _info(own) for agent, own in acting.items()})
     if not (isinstance(raw, dict) and raw.keys() >= acting.keys()):

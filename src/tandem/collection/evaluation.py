@@ -1,4 +1,4 @@
-"""Playing whole episodes with the deterministic policy, on environments and seeds of their own."""
+"""Playing whole episodes with a policy as it is shipped, on environments and seeds of their own."""
 
 from __future__ import annotations
 
@@ -22,7 +22,9 @@ from tandem.learn.compilation import Compiled, SharedPrograms
 from tandem.learn.seeds import Stream, seed_for
 from tandem.process.watchdog import GRACE_SECONDS, Watch, unwatched
 from tandem.settings.common import Settings
+from tandem.settings.opponents import scoring_opponent
 from tandem.spaces.action_layout import holds_actions
+from tandem.spaces.seating import OUTCOMES
 from tandem.spaces.spec import Interface
 from tandem.types import Episode, RawStep, Tree, repeated
 
@@ -53,7 +55,7 @@ class Evaluator:
     """Episode i has the same seed however many copies play, and every one is played to its end.
 
     Taking the first to finish instead would favour short episodes. `interface` may be the player's own with
-    other settings for its episodes.
+    other settings or opponents for its episodes. A `sampled` policy draws its actions.
     """
 
     def __init__(
@@ -63,13 +65,15 @@ class Evaluator:
         watch: Watch = unwatched,
         shared: SharedPrograms | None = None,
         interface: Interface | None = None,
+        sampled: bool = False,
     ) -> None:
         self._shared = SharedPrograms() if shared is None else shared
         self._player, self._factory, self._watch = player, factory, watch
-        self._interface = interface or player.interface
+        self._interface = interface or as_scored(player.interface)
+        self._sampled = sampled
         self._players: dict[Interface, CompiledPlayer] = {}
         if isinstance(player, Actor):
-            self._exploit = Compiled(player.exploit, player.settings)
+            self._exploit = Compiled(player.sample if sampled else player.exploit, player.settings)
             watch(require_same_spaces, GRACE_SECONDS)(player, factory)
 
     def play(
@@ -98,7 +102,11 @@ class Evaluator:
         turns = 1 if weights is None or weights.preference is None else len(np.atleast_2d(weights.preference))
 
         def seed_of_episode(number: int) -> int:
-            return seed_for(seed, stream, number // turns)
+            drawn = seed_for(seed, stream, number // turns)
+            if interface.seating and interface.seating.rotating:  # the learner takes each side equally often
+                sides = len(interface.seating.own_sides)
+                return drawn // (2 * sides) * sides + number % sides
+            return drawn
 
         if self._factory.compiled and weights and not camera:
             wanted = range(first, first + episodes)
@@ -111,7 +119,7 @@ class Evaluator:
             seed_of = functools.partial(_episode_seed, seed_of_episode, shares)
             envs = self._factory.copies(interface, count, seed_of, watch=self._watch, retry=True)
             try:
-                self._play(envs, weights, shares, finished, limits, camera)
+                self._play(envs, weights, shares, seed_of_episode, finished, limits, camera)
             finally:
                 self._factory.release(envs)
         return [finished[number] for number in sorted(finished)]
@@ -131,7 +139,7 @@ class Evaluator:
             self._players[interface] = self._shared.get(
                 actor.identity,
                 ("player", interface.settings.max_episode_steps),
-                lambda: CompiledPlayer(actor, self._factory.program(interface)),
+                lambda: CompiledPlayer(actor, self._factory.program(interface), self._sampled),
             )
         played: list[Episode] = []
 
@@ -144,15 +152,22 @@ class Evaluator:
             played += self._players[interface].play(asked, count, [*map(seed_of, together)], report)
         return played
 
-    def _begin(self, weights: Weights | None, waiting: Sequence[Sequence[int]]) -> tuple[Act, ActorState]:
+    def _begin(
+        self, weights: Weights | None, waiting: Sequence[Sequence[int]], seed_of: Callable[[int], int]
+    ) -> tuple[Act, ActorState]:
         """`waiting` holds each copy's episodes, and is kept up with the present one first."""
         if isinstance(self._player, Controller):
             return self._player.begin(len(waiting))
         assert weights is not None
+        decisions = np.zeros(len(waiting), np.uint32)  # of each copy's present episode
 
         def exploit(step: RawStep, state: ActorState) -> tuple[Tree, None, ActorState]:
-            asked = _for_episodes(weights, [numbers[0] if numbers else 0 for numbers in waiting])
-            action, carry = self._exploit(asked, step, state.carry)
+            numbers = [each[0] if each else 0 for each in waiting]
+            keys = []
+            if self._sampled:
+                decisions[:] = np.where(step.first, 0, decisions + 1)
+                keys.append(np.stack([np.array([*map(seed_of, numbers)], np.uint32), decisions], 1))
+            action, carry = self._exploit(_for_episodes(weights, numbers), step, state.carry, *keys)
             return action, None, state._replace(carry=carry)
 
         return exploit, self._player.initial_state(len(waiting), np.zeros(2, np.uint32))
@@ -162,6 +177,7 @@ class Evaluator:
         envs: BatchedEnv,
         weights: Weights | None,
         shares: Sequence[Sequence[int]],
+        seed_of: Callable[[int], int],
         finished: dict[int, Episode],
         limits: EvaluationLimits,
         camera: Camera | None,
@@ -169,7 +185,7 @@ class Evaluator:
         """Add to `finished` the episodes that `shares` gives each copy, or as many as these copies can."""
         step = repeated(self._interface.codec.blank(), envs.count)
         waiting = [list(share) for share in shares]
-        act, state = self._begin(weights, waiting)
+        act, state = self._begin(weights, waiting, seed_of)
         loop = act_and_step(envs, act, step, state, BLAME)
         steps, change = 0, ActionChange.empty(step, self._interface.scales_actions)
 
@@ -192,6 +208,11 @@ class Evaluator:
                     if waiting[column]:
                         finished[waiting[column][0]] = scored(column, episode)
                         waiting[column].clear()
+
+
+def as_scored(interface: Interface) -> Interface:
+    """With the opponents that its run is scored against."""
+    return interface.against(scoring_opponent(interface.settings, interface.spaces.task))
 
 
 def _episode_seed(
@@ -219,6 +240,8 @@ def require_same_spaces(actor: Actor, factory: EnvFactory) -> None:
         raise UsageError(
             f"{factory.label} has other agents or rewards than those that the policy was trained with."
         )
+    if found.turn_based != trained.turn_based:
+        raise UsageError(f"Of {factory.label} and the policy's own environment, only one is turn-based.")
     for name, agent in trained.agents.items():
         action = found.agents[name].action
         if action != agent.action and not (agent.logs and holds_actions(action, agent.action)):
@@ -229,7 +252,16 @@ def require_same_spaces(actor: Actor, factory: EnvFactory) -> None:
 
 
 def means(episodes: Sequence[Episode]) -> dict[str, float]:
-    """The mean of each return, of the length and of each `info` value. A missing `is_success` is 0."""
+    """The mean of each return, of the length and of each `info` value.
+
+    A missing `is_success` is 0. A side's return and outcomes count only where the learner played it.
+    """
     rows = [{**episode.returns, "length": episode.length, **episode.info} for episode in episodes]
     names = dict.fromkeys(name for row in rows for name in row)
-    return {name: float(np.mean([row.get(name, 0) for row in rows])) for name in names}
+    by_side = tuple(f"{figure}/" for figure in ("return", *OUTCOMES))
+    return {
+        name: float(
+            np.mean([row.get(name, 0) for row in rows if name in row or not name.startswith(by_side)])
+        )
+        for name in names
+    }

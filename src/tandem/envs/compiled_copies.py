@@ -15,7 +15,7 @@ from tandem.envs.compiled import Answer, CompiledEnv
 from tandem.envs.compiled_answers import AgentAnswers, TeamsAnswers, info_number, info_numbers
 from tandem.envs.episode_info import read_info, read_summed, summed_keys
 from tandem.envs.protocol import BatchStep, Seeds
-from tandem.errors import naming
+from tandem.errors import UsageError, naming
 from tandem.spaces.agent import AgentCodec
 from tandem.spaces.description import ONLY_AGENT
 from tandem.spaces.goals import SUCCESS
@@ -56,6 +56,11 @@ class Program:
     """Steps copies as `Copies` does: one whose episode has ended ignores its action and starts the next."""
 
     def __init__(self, env: CompiledEnv, interface: Interface) -> None:
+        if interface.seating:
+            raise UsageError(
+                "'opponent' needs a Python environment, and this one is written in JAX. Leave it out, so "
+                "that all the agents learn, or let the environment's own `step` play the other seats."
+            )
         self.env, self.interface, self._repeat = env, interface, interface.settings.action_repeat
         self._answers = (TeamsAnswers if interface.spaces.several_agents else AgentAnswers)(interface)
         success = [SUCCESS] if isinstance(env.blank_info.get(SUCCESS), np.ndarray) else []

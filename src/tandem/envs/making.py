@@ -25,6 +25,7 @@ from tandem.settings.common import Settings
 _PACKAGES = {
     "dm_control": "tandem.envs.adapters.dm_control_env",
     "pettingzoo": "tandem.envs.adapters.pettingzoo_names",
+    "open_spiel": "tandem.envs.adapters.open_spiel_env",
     "gymnax": "tandem.envs.adapters.gymnax_env",
     "jaxmarl": "tandem.envs.adapters.jaxmarl_env",
     "playground": "tandem.envs.adapters.playground_env",
@@ -33,6 +34,7 @@ _PACKAGES = {
 _ADAPTERS = {
     "dm_env": ("tandem.envs.adapters.dm_control_env", "DmSimulator"),
     "pettingzoo": ("tandem.envs.adapters.pettingzoo_env", "adapt"),
+    "pyspiel": ("tandem.envs.adapters.open_spiel_env", "adapt"),
     "gymnax": ("tandem.envs.adapters.gymnax_env", "adapt"),
     "jaxmarl": ("tandem.envs.adapters.jaxmarl_env", "adapt"),
     "mujoco_playground": ("tandem.envs.adapters.playground_env", "adapt"),
@@ -56,7 +58,8 @@ class Conventions(NamedTuple):
 
 
 def is_instance(env: object) -> bool:
-    return not isinstance(env, str | type) and (hasattr(env, "step") or _is_gymnax_pair(env))
+    steps = hasattr(env, "step") or hasattr(env, "new_initial_state")  # the second is OpenSpiel's
+    return not isinstance(env, str | type) and (steps or _is_gymnax_pair(env))
 
 
 def maker_of(env: Any, kwargs: Mapping[str, object], conventions: Conventions) -> Callable[..., object]:

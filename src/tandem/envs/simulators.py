@@ -71,7 +71,9 @@ class LocalSimulators:
                 moved[index] = Moved(step, simulator.length - before, episode)
             elif index in seeds:
                 with naming("At an episode's start"):
-                    moved[index] = Moved(self._reset[index](seeds[index]), 0, None)
+                    step = self._reset[index](seeds[index])
+                # Opponents may have moved first, and may even have ended the game.
+                moved[index] = Moved(step, simulator.length, None if step.alive else simulator.episode())
         return moved
 
     def call(self, call: Call) -> list[object]:

@@ -9,7 +9,6 @@ from tandem.envs.protocol import Simulator
 from tandem.envs.shipping import Shipment
 from tandem.envs.simulators import LocalSimulators, Moved
 from tandem.spaces.description import EnvSpaces
-from tandem.spaces.spec import Interface
 from tandem.types import Tree
 
 
@@ -30,7 +29,7 @@ class Host:
 
     def start(self, env: Shipment, indices: list[int], interface: Shipment, calls: list[Shipment]) -> None:
         self.open(env, indices)
-        self._simulators = LocalSimulators(self._members, Interface(*interface.open()))
+        self._simulators = LocalSimulators(self._members, interface.open()())
         for call in calls:
             self._simulators.call(call.open())
 

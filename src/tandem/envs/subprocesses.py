@@ -102,8 +102,7 @@ class Subprocesses:
         settings = self._settings = interface.settings
         self.count, self.restarts = len(indices), 0
         self._env, self._indices, self._interface, self._watch = env, indices, interface, watch
-        unneeded = {name: None for name in ("eval_env", "demonstrations") if name in settings.given}
-        self._shipped = Shipment.of((interface.spaces, settings.replace(**unneeded)), registry=False)
+        self._shipped = Shipment.of(interface.portable(), registry=False)
         processes = self.count if settings.subprocesses is True else min(settings.subprocesses, self.count)
         self._shares = [share.tolist() for share in np.array_split(np.arange(self.count), processes)]
         self._calls: list[Shipment] = []

@@ -1,14 +1,18 @@
 """Finding the user's function by a name such as `path/to/plant.py:make_env` or `plants.tank:make_env`."""
 
+import contextlib
 import hashlib
 import importlib.util
+import inspect
 import itertools
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from tandem.errors import UsageError, nearest
+from tandem.settings.storage import code_name
 
 FILE_MODULE = "_tandem_user_"  # how the last part of such a file's module name starts
 
@@ -51,6 +55,20 @@ def import_module(name: str) -> ModuleType:
         return importlib.import_module(name)
     except ImportError as error:
         raise UsageError(f"The module '{name}' could not be imported: {error}") from error
+
+
+def restarted(given: Any) -> Callable[[Any, Any], Any]:
+    """A user's controller or opponent, for the next episode. It takes an observation and an `info`."""
+    function = given() if isinstance(given, type) else given
+    if not callable(function):
+        raise UsageError(f"{code_name(given)} cannot be called: give it `__call__(self, observation)`.")
+    owner = function.__self__ if inspect.ismethod(function) else function
+    if hasattr(owner, "reset"):
+        owner.reset()
+    with contextlib.suppress(ValueError):  # a built-in function may have no signature
+        if "info" in inspect.signature(function).parameters:
+            return lambda observation, info: function(observation, info=info)
+    return lambda observation, info: function(observation)
 
 
 def _search(folder: Path) -> None:

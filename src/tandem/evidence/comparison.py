@@ -29,7 +29,7 @@ def paired_differences(episodes: Sequence[Episode], baseline: Sequence[Episode])
     """For each return and cost."""
     own, other = ([_figures(episode) for episode in played] for played in (episodes, baseline))
     intervals = {}
-    for name in [name for name in own[0] if name in other[0]]:
+    for name in [name for name in own[0] if all(name in figures for figures in own + other)]:
         gaps = np.array([one[name] - two[name] for one, two in zip(own, other, strict=True)])
         intervals[name] = around(gaps.mean(), gaps.std() / np.sqrt(max(len(gaps) - 1, 1)), len(gaps))
     return intervals

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from os import PathLike
-from typing import Any
+from typing import Any, NamedTuple
 
 from tandem.collection.controller import Controller
 from tandem.collection.evaluation import Camera
@@ -17,9 +17,19 @@ from tandem.report.output import output_file
 from tandem.settings.common import cost_limits_of
 from tandem.settings.playing import MOST_ITEMS, Playing
 from tandem.settings.preferences import Preference
+from tandem.spaces.teams import TeamsCodec
+from tandem.storage.folder import RunFolder
 from tandem.training.run import Scores
-from tandem.training.scoring import Player, play, summarize
+from tandem.training.scoring import Player, play, seating_for, summarize
 from tandem.types import Array
+
+
+class Match(NamedTuple):
+    """How the episodes are played."""
+
+    opponent: object = None
+    sampled: bool = False
+    folder: RunFolder | None = None  # the policy's, from which any opponent that it names is found
 
 
 def evaluate(
@@ -33,6 +43,8 @@ def evaluate(
     max_episode_steps: int | None = None,
     plot: str | PathLike[str] | None = None,
     preference: Preference | None = None,
+    opponent: object = None,
+    sample: bool = False,
 ) -> Scores:
     """Score a policy, or any controller, on fresh episodes. The same `seed` gives the same episodes to all.
 
@@ -47,6 +59,8 @@ def evaluate(
         max_episode_steps: A time limit for the episodes.
         plot: A .png, .svg or .pdf file, for the observations and actions of the policy's worst episode.
         preference: For a `conditioned` policy, as `Policy.act` takes it. A conditioned baseline gets it too.
+        opponent: As the setting; by default the one that the policy's own evaluations played.
+        sample: Every policy that is given here draws its actions, rather than take the likeliest.
 
     Returns:
         What `Run.evaluate` does. A baseline adds "baseline", its own scores; "difference", the policy's less
@@ -63,7 +77,12 @@ def evaluate(
     player = with_preference(open_player(policy, "policy"), preference)
     factory = EnvFactory(env, None, player.actor.settings if isinstance(player, Trained) else None)
     try:
-        return compare(player, factory, episodes, seed, baseline, cost_limits, max_episode_steps, plot)
+        match = Match(
+            opponent,
+            sample,
+            RunFolder(policy) if isinstance(player, Trained) and isinstance(policy, str | PathLike) else None,
+        )
+        return compare(player, factory, episodes, seed, baseline, cost_limits, max_episode_steps, plot, match)
     finally:
         factory.release()
 
@@ -77,6 +96,7 @@ def compare(
     cost_limits: Mapping[str, float] | None,
     max_episode_steps: int | None,
     plot: str | PathLike[str] | None,
+    match: Match,
     camera: Camera | None = None,
 ) -> Scores:
     """`evaluate`, once its policy and environment are open. `camera` follows the `first` player."""
@@ -95,6 +115,8 @@ def compare(
         raise UsageError(
             "The policy and the baseline were trained on different objectives: score each alone."
         )
+
+    players = _seated(players, match)
 
     played = [
         play(player, factory, episodes, seed, max_episode_steps, camera if player is players[0] else None)
@@ -126,6 +148,21 @@ def _player(given: Opened, factory: EnvFactory, settings: Playing, preference: A
     weights = weights._replace(preference=preference) if actor.traded_off else weights
     shared = {name: getattr(settings, name) for name in ("cost_limits", "max_episode_steps")}
     return Player(actor, weights, Playing.like(actor.settings).replace(**shared))
+
+
+def _seated(players: list[Player], match: Match) -> list[Player]:
+    """All in the first one's seats."""
+    if match.sampled and not any(player.weights for player in players):
+        raise UsageError("'sample' draws a policy's actions, and a function gives its own: leave it out.")
+    seating = seating_for(players[0].acts.interface, *match)
+    for player in players:
+        spaces, codec = player.acts.interface.spaces, player.acts.interface.codec
+        played = set(spaces.agents).difference(seating.fixed if seating else ())
+        if isinstance(codec, TeamsCodec) and (unplayable := played.difference(codec.agents)):
+            raise UsageError(
+                f"The baseline never learnt to play '{min(unplayable)}', as the policy does here."
+            )
+    return [player._replace(seating=seating, sampled=match.sampled) for player in players]
 
 
 def _scoring(player: Player) -> object:

@@ -141,8 +141,10 @@ class Deployed:
         for name, team in self.teams.items():
             state, present = inputs[name].state, inputs[name].present
             if state is not None:
+                # An absent agent's next life starts afresh, but a player that waits for its turn lives on.
+                kept = state if self.actor.interface.spaces.turn_based else None
                 state = team.remember(state, memory[name], frames[name], actions[name])
-                state = state if present is None else select(present, state)  # the next life starts afresh
+                state = state if present is None else select(present, state, kept)
             states[name] = state
         return choice, actions, states
 

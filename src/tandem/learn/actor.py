@@ -35,6 +35,7 @@ from tandem.types import (
     Step,
     Tree,
     batched,
+    by_agent,
     repeated,
     select,
     unbatched,
@@ -49,12 +50,20 @@ class Weights(NamedTuple):
     preference: Array | None = None  # [..., objectives] what a conditioned policy is asked for; else equal
 
 
+class Rivals(NamedTuple):
+    """Whom each copy's present episode of self-play is against."""
+
+    member: Array  # [copies] of the pool
+    seats: dict[str, Array]  # by team, [copies, agents] which agents it plays
+
+
 class ActorState(NamedTuple):
     """What exploration keeps for its copies of the environment."""
 
     carry: Carry
     exploration: Tree
     key: Key
+    rivals: Rivals | None = None
 
 
 class Choice(NamedTuple):
@@ -160,7 +169,19 @@ class Actor:
     def exploit(self, weights: Weights, step: RawStep, carry: Carry) -> tuple[Tree, Carry]:
         """The deterministic action, and the next carry."""
         choice = self.choose(weights, step, carry, np.zeros(2, np.uint32), training=False)
-        return choice.distribution.mode(), choice.carry
+        return self._in_turn(step, carry, choice.distribution.mode(), choice.carry)
+
+    def sample(self, weights: Weights, step: RawStep, carry: Carry, keys: Key) -> tuple[Tree, Carry]:
+        """As `exploit`, but each row draws its action, with a key of its own."""
+
+        def one(step: RawStep, carry: Carry, key: Key, preference: Array | None) -> tuple[Tree, Carry]:
+            step, carry = batched((step, carry))
+            asked = weights._replace(preference=preference)
+            choice = self.choose(asked, step, carry, np.zeros(2, np.uint32), training=False)
+            action = self._typed(choice.distribution.sample(key))
+            return unbatched(self._in_turn(step, carry, action, choice.carry))
+
+        return jax.vmap(one)(step, carry, keys, weights.preference)
 
     def explore(self, weights: Weights, step: RawStep, state: ActorState) -> tuple[Tree, Tree, ActorState]:
         """The action to try, what the algorithm records beside it, and the next state."""
@@ -189,7 +210,7 @@ class Actor:
             carry = carry._replace(trial=trial)
         if warm_up:
             action = select(warming_up, self.codec.random_action(warm_up_key, step), action)
-        action = jax.tree.map(lambda a, blank: jnp.asarray(a, blank.dtype), action, self.codec.blank().action)
+        action = self._typed(action)
         extras = self.record(weights, choice, action)
         if warm_up and self.algorithm.record:
             random = random_policy(self.codec, choice.step, choice.distribution)
@@ -199,6 +220,7 @@ class Actor:
                 *(jax.tree.map(jnp.asarray, jax.tree.leaves(tree)) for tree in (at_random, extras)),
             )
             extras = jax.tree.unflatten(jax.tree.structure(extras), leaves)
+        action, carry = self._in_turn(step, state.carry, action, carry)
         return action, extras, ActorState(carry, exploration, key)
 
     def record(self, weights: Weights, choice: Choice, action: Tree) -> Tree:
@@ -214,6 +236,20 @@ class Actor:
         step, carry, action = batched((step, carry, action))
         choice = self.choose(weights, step, carry, key, training=True)
         return unbatched((choice.carry, self.record(weights, choice, action)))
+
+    def _typed(self, action: Tree) -> Tree:
+        return jax.tree.map(lambda a, blank: jnp.asarray(a, blank.dtype), action, self.codec.blank().action)
+
+    def _in_turn(self, step: RawStep, before: Carry, action: Tree, carry: Carry) -> tuple[Tree, Carry]:
+        """A player that waits for its turn keeps its last action, its memory and its frames."""
+        if not self.interface.spaces.turn_based:
+            return action, carry
+        moves = {name: team.alive for name, team in step.observation.teams.items()}
+        memory, frames = (
+            by_agent(moves, carry.memory, before.memory),
+            by_agent(moves, carry.frames, before.frames),
+        )
+        return by_agent(moves, action, step.action), carry._replace(memory=memory, frames=frames)
 
     def _deployable(self, step: EncodedStep) -> EncodedStep:
         """The step without what a deployed policy will not be given, so that reading it fails at once."""

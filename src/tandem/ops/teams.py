@@ -41,3 +41,16 @@ def with_stand_ins(values: Sequence[Array], counts: Sequence[Array]) -> Sequence
     stand_in = everyone[jnp.arange(len(flags)), jnp.argmax(flags, 1)]
     edges = np.cumsum([counted.shape[1] for counted in counts])[:-1]
     return jnp.split(select(flags, everyone, stand_in[:, None]), edges, 1)
+
+
+def others_actions(actions: Sequence[Array], counts: Sequence[Array]) -> Sequence[Array]:
+    """For each agent, all teams' `actions` [B, agents, D] as one vector, less its own and the absent's."""
+    joint = jnp.concatenate(
+        [select(c, a).reshape(len(a), -1) for a, c in zip(actions, counts, strict=True)], 1
+    )
+    views, start = [], 0
+    for _, agents, size in (action.shape for action in actions):
+        is_own = (np.arange(joint.shape[1]) - start) // size == np.arange(agents)[:, None]
+        views.append(jnp.where(is_own, 0, joint[:, None]))
+        start += agents * size
+    return views

@@ -31,6 +31,13 @@ class Task(NamedTuple):
     mixed: bool = False  # some agent has both
     unbounded: bool = False  # some continuous action lacks a bound
     combinations: int = 0  # the most that an agent with several discrete choices, and nothing else, has
+    turn_based: bool = False
+    agents: int = 1
+
+    @property
+    def is_game(self) -> bool:
+        """Whether players take turns against each other."""
+        return self.turn_based and self.agents > 1
 
 
 class GroupSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -175,6 +182,7 @@ class Settings(Schema):
     )
 
     def validate(self) -> None:
+        super().validate()
         object.__setattr__(self, "objectives", check_objectives(self.objectives))
         self.refuse_without(self.recurrent, "recurrent=True", "memory_cell", "memory_size")
         if self.encoder is not None and not callable(self.encoder):

@@ -46,4 +46,7 @@ HINTS = {
 }
 
 # For settings that only some algorithms have.
-ONLY_FOR = {"cost_limits": "Limits are for mpo, dmpo, mog-mpo, mo-mpo, sac and ppo."}
+ONLY_FOR = {
+    "cost_limits": "Limits are for mpo, dmpo, mog-mpo, mo-mpo, sac and ppo.",
+    "opponent": "Opponents are for the built-in algorithms that control several agents, such as ppo and dqn.",
+}

@@ -61,6 +61,8 @@ class MADDPG(DDPG, Teamwork):
     def misfit(self, task: Task) -> str | None:
         if not task.several_agents:
             return NEEDS_SEVERAL
+        if misfit := self.team_misfit(task, self.reads_global_state):
+            return misfit
         if task.mixed:
             return "needs each agent's action to be all continuous or all discrete"
         if task.combinations > self.max_joint_actions:

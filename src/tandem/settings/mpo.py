@@ -9,9 +9,10 @@ import msgspec
 
 from tandem.errors import UsageError
 from tandem.settings.actor_critic import ACME, FEWER_STEPS, ONE_CRITIC, ActorCritic
-from tandem.settings.common import LimitSettings, Settings
+from tandem.settings.common import LimitSettings, Settings, Task
 from tandem.settings.objectives import QValueObjective
 from tandem.settings.schema import Count, Fraction, NonNegative, Positive, setting
+from tandem.settings.teams import TeamCritics
 
 _EXACT_DUAL_SAMPLES = 64
 
@@ -25,7 +26,7 @@ def _exact_dual_steps(samples: int) -> dict[str, object]:
     }
 
 
-class MPO(LimitSettings, ActorCritic):
+class MPO(LimitSettings, ActorCritic, TeamCritics):
     """Maximum a posteriori policy optimisation, with DMPO, MoG-MPO and MO-MPO as its variants.
 
     Example:
@@ -188,6 +189,15 @@ class MPO(LimitSettings, ActorCritic):
     @property
     def keeps_objectives_apart(self) -> bool:
         return self.multi_objective
+
+    @property
+    def reads_global_state(self) -> bool:
+        return self.critic_view == "global"
+
+    def misfit(self, task: Task) -> str | None:
+        if self.multi_objective and task.several_agents:
+            return "trades off one agent's objectives, and this environment has several agents"
+        return self.team_misfit(task, self.reads_global_state) or super().misfit(task)
 
 
 def is_conditioned(settings: Settings) -> bool:

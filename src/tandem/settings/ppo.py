@@ -9,7 +9,7 @@ from tandem.errors import UsageError
 from tandem.settings.actor_critic import check_extra_losses
 from tandem.settings.common import MANY_COPIES, LimitSettings, OnPolicy, SmoothnessSettings, Task, Widths
 from tandem.settings.schema import Count, Fraction, NonNegative, Positive, setting
-from tandem.settings.teams import NEEDS_SEVERAL, PLAIN, CriticView, Teamwork, one_agents_preset
+from tandem.settings.teams import PLAIN, CriticView, Teamwork, one_agents_preset
 
 _MOST_MINIBATCHES = 16  # by default, with many copies
 
@@ -137,7 +137,7 @@ class PPO(LimitSettings, SmoothnessSettings, OnPolicy, Teamwork):
         return self.critic_view == "global"
 
     def misfit(self, task: Task) -> str | None:
-        return NEEDS_SEVERAL if self.critic_view == "global" and not task.several_agents else None
+        return self.team_misfit(task, self.critic_view == "global")
 
     @property
     def minibatches(self) -> int:

@@ -8,7 +8,7 @@ from typing import Literal
 from tandem.errors import UsageError
 from tandem.settings.common import LogSettings, NoveltySettings, OffPolicy, Task
 from tandem.settings.schema import Count, Fraction, NonNegative, setting
-from tandem.settings.teams import NEEDS_SEVERAL, PLAIN, Teamwork, one_agents_preset
+from tandem.settings.teams import PLAIN, Teamwork, one_agents_preset
 
 _NEEDS_DISCRETE = "needs discrete actions for every agent"
 
@@ -143,7 +143,7 @@ class QLearning(LogSettings, NoveltySettings, OffPolicy, Teamwork):
     def misfit(self, task: Task) -> str | None:
         if task.continuous:
             return _NEEDS_DISCRETE if task.several_agents else "needs discrete actions"
-        return NEEDS_SEVERAL if self.mixer != "none" and not task.several_agents else None
+        return self.team_misfit(task, self.mixer != "none")
 
 
 class IQL(QLearning):

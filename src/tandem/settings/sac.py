@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from tandem.settings.actor_critic import ONE_CRITIC, ONE_STEP, TWO_LAYERS, ActorCritic
-from tandem.settings.common import LimitSettings
+from tandem.settings.common import LimitSettings, Task
 from tandem.settings.schema import Fraction, NonNegative, Positive, setting
+from tandem.settings.teams import TeamCritics
 
 
-class SAC(LimitSettings, ActorCritic):
+class SAC(LimitSettings, ActorCritic, TeamCritics):
     """Soft actor-critic, for continuous or discrete actions.
 
     Example:
@@ -40,3 +41,10 @@ class SAC(LimitSettings, ActorCritic):
         super().validate()
         learnt = ("initial_temperature", "target_entropy", "target_entropy_share", "dual_lr")
         self.refuse_without(self.temperature is None, "a learnt temperature (temperature=None)", *learnt)
+
+    @property
+    def reads_global_state(self) -> bool:
+        return self.critic_view == "global"
+
+    def misfit(self, task: Task) -> str | None:
+        return self.team_misfit(task, self.reads_global_state) or super().misfit(task)

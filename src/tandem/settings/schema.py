@@ -143,6 +143,14 @@ class Schema:
                     f"'{name}' has no effect without {needed}: set that too, or leave '{name}' out.", name
                 )
 
+    def refuse_unless_default(self, needed: str, *names: str) -> None:
+        """Refuse a new run's settings that were changed, where its environment lacks what is `needed`."""
+        for name in () if self.is_restored else names:
+            if getattr(self, name) != self.fields()[name].default:
+                raise UsageError(
+                    f"'{name}' has no effect without {needed}, and this environment has none: leave it out."
+                )
+
     def _is_changed(self, name: str) -> bool:
         """Whether a setting was given a value that its preset would not have."""
         if name not in self.given:

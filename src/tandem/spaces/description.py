@@ -88,6 +88,7 @@ class EnvSpaces:
     state: Space[object] | None = None  # the global state, if several agents have one
     reward_size: int = 1
     revision: int = field(default=REVISION, compare=False)
+    turn_based: bool = False  # its several agents move one at a time
 
     @classmethod
     def single(
@@ -119,6 +120,8 @@ class EnvSpaces:
             mixed=any(len(kind) > 1 for kind in kinds),
             unbounded=any(np.any(open_sides(box)) for box in boxes),
             combinations=max(map(combinations, actions)),
+            turn_based=self.turn_based,
+            agents=len(self.agents),
         )
 
     def cautions(self) -> list[str]:
@@ -167,6 +170,7 @@ class EnvSpaces:
             "state": None if self.state is None else _to_json(self.state, detailed),
             "reward_size": self.reward_size,
             **({"revision": self.revision} if detailed else {}),
+            **({"turn_based": True} if self.turn_based else {}),
         }
 
     @classmethod
@@ -184,7 +188,8 @@ class EnvSpaces:
             for name, agent in stored["agents"].items()
         }
         state = None if stored["state"] is None else _from_json(stored["state"], detailed)
-        return cls(agents, stored["several_agents"], state, stored["reward_size"], revision)
+        turn_based = stored.get("turn_based", False)
+        return cls(agents, stored["several_agents"], state, stored["reward_size"], revision, turn_based)
 
 
 def _revision_of(stored: JsonObject) -> int:

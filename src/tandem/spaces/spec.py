@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import copy
+import functools
 import math
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
 from gymnasium import Space
 
 from tandem.errors import UsageError, nearest
-from tandem.settings.common import Settings
+from tandem.settings.common import Settings, TeamSettings
 from tandem.settings.mpo import gammas_of, is_conditioned
 from tandem.settings.names import algorithms_for
 from tandem.spaces.agent import AgentCodec
@@ -19,7 +21,8 @@ from tandem.spaces.description import ONLY_AGENT, EnvSpaces, Logs
 from tandem.spaces.kinds import paired_entries
 from tandem.spaces.observations import flatten, size_of
 from tandem.spaces.packing import Rewards
-from tandem.spaces.teams import TeamsCodec
+from tandem.spaces.seating import Seating, refuse_unfit_for_games, training_seating
+from tandem.spaces.teams import TeamsCodec, assign_teams
 from tandem.types import Array, Tree
 
 S = TypeVar("S", bound=Settings, covariant=True)
@@ -87,10 +90,14 @@ class Interface:
     """An environment's spaces under a run's settings: all that is needed to talk to it."""
 
     def __init__(self, spaces: EnvSpaces, settings: Settings, algorithm: str = "This algorithm") -> None:
-        if misfit := settings.misfit(spaces.task):
-            fitting = ", ".join(algorithms_for(spaces.task))
+        self.seating = training_seating(spaces, settings)
+        fixed = self.seating.fixed if self.seating else {}
+        task = replace(spaces, agents={a: own for a, own in spaces.agents.items() if a not in fixed}).task
+        if misfit := settings.misfit(task):
+            fitting = ", ".join(algorithms_for(task))
             raise UsageError(f"{algorithm} {misfit}. These fit it: {fitting}.{_team_hint(spaces)}")
         self.spaces, self.settings = spaces, settings
+        self._built_with = settings
         if settings.action_range and not spaces.task.unbounded:
             raise UsageError(
                 "Every action has bounds already, so 'action_range' has no effect: leave it out."
@@ -110,7 +117,8 @@ class Interface:
                     )
             if len(self.rewards.names) > 1 or self.rewards.weights is not None:
                 raise UsageError("Several agents cannot have several objectives: give each agent one reward.")
-            self.codec = codec = TeamsCodec(spaces, settings)
+            refuse_unfit_for_games(spaces, settings, self.seating)
+            self.codec = codec = TeamsCodec(spaces, settings, fixed)
             teams = {
                 name: _spec(team, settings, agents=codec.members[name]) for name, team in codec.teams.items()
             }
@@ -125,6 +133,32 @@ class Interface:
         other = copy.copy(self)
         other.settings = settings
         return other
+
+    def against(self, opponent: object, sampled: bool = True) -> Interface:
+        """The same steps, from games against that `opponent`. One that is a policy may be `sampled`."""
+        if opponent is None and self.seating is None:
+            return self
+        if not isinstance(self.codec, TeamsCodec) or len(self.spaces.agents) < 2:
+            raise UsageError("'opponent' needs several agents, and this environment has one: leave it out.")
+        assert isinstance(self._built_with, TeamSettings)
+        unplayable = [agent for agent in self.spaces.agents if agent not in self.codec.agents]
+        return self.seated(
+            Seating.of(assign_teams(self.spaces, self._built_with), opponent, unplayable, sampled)
+        )
+
+    def seated(self, seating: Seating | None) -> Interface:
+        other = copy.copy(self)
+        other.seating = seating
+        return other
+
+    def portable(self) -> Callable[[], Interface]:
+        """What makes it again in a process that only steps environments."""
+        unneeded = ("eval_env", "demonstrations", "eval_opponent")
+        built_with, playing = (
+            each.replace(**{name: None for name in unneeded if name in each.given})
+            for each in (self._built_with, self.settings)
+        )
+        return functools.partial(_rebuilt, self.spaces, built_with, playing, self.seating)
 
     @property
     def scales_actions(self) -> bool:
@@ -143,6 +177,12 @@ class Interface:
         """`codec`, where there are known to be several."""
         assert isinstance(self.codec, TeamsCodec)
         return self.codec
+
+
+def _rebuilt(
+    spaces: EnvSpaces, built_with: Settings, playing: Settings, seating: Seating | None
+) -> Interface:
+    return Interface(spaces, built_with).playing(playing).seated(seating)
 
 
 def _team_hint(spaces: EnvSpaces) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from types import ModuleType
 
 import jax
@@ -20,11 +20,16 @@ from tandem.types import Array, EncodedStep, Joint, Key, RawStep, RawValue, T, T
 
 
 class TeamsCodec:
-    """Translates joint steps, with the same methods as `AgentCodec`."""
+    """Translates joint steps, as `AgentCodec` does one agent's. The agents in `without` are left out."""
 
-    def __init__(self, env: EnvSpaces, settings: Settings) -> None:
+    def __init__(self, env: EnvSpaces, settings: Settings, without: Container[str] = ()) -> None:
         assert isinstance(settings, TeamSettings)
-        self.members = _assign_teams(env, settings)
+        self.members = {
+            name: own
+            for name, agents in assign_teams(env, settings).items()
+            if (own := tuple(agent for agent in agents if agent not in without))
+        }
+        self.turn_based = env.turn_based
         self.team_reward, self.reward_clip = settings.team_reward, settings.reward_clip
         no_reward = np.zeros((), np.float32)
         self.teams = {
@@ -123,7 +128,7 @@ class TeamsCodec:
         return jnp.concatenate([p.reshape(*p.shape[:-2], p.shape[-2] * p.shape[-1]) for p in parts], -1)
 
 
-def _assign_teams(env: EnvSpaces, settings: TeamSettings) -> dict[str, tuple[str, ...]]:
+def assign_teams(env: EnvSpaces, settings: TeamSettings) -> dict[str, tuple[str, ...]]:
     if settings.teams == "separate":
         return {agent: (agent,) for agent in env.agents}
     if isinstance(settings.teams, dict):

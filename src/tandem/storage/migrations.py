@@ -76,6 +76,15 @@ ADDED_SETTINGS: dict[str, object] = {
     "conditioned": False,
     "gammas": None,
     "one_hot_up_to": 0,
+    "opponent": None,
+    "eval_opponent": None,
+    "pool_size": 10,
+    "pool_share": 0.25,
+    # MPO and SAC once had none of these.
+    "teams": "shared",
+    "team_reward": "sum",
+    "rewards": "individual",
+    "critic_view": "own",
 }
 
 _LIVE = "non_trainable.live."

@@ -2,20 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from os import PathLike
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from tandem.data.dataset import Dataset
-from tandem.data.episodes import KEYS, ends_by_termination, minari_episodes, open_minari, require_keys
 from tandem.data.packing import pack_logs
-from tandem.errors import UsageError, naming
-from tandem.inference.inputs import infos_of
-from tandem.learn.actor import Actor, Weights
+from tandem.errors import UsageError
+from tandem.learn.actor import Weights
 from tandem.learn.compilation import Compiled
 from tandem.learn.cycle import Cycle, TrainState
 from tandem.learn.demonstrated import FLAG
@@ -23,10 +17,8 @@ from tandem.learn.review import Reviewer
 from tandem.replay.feed import without_frames
 from tandem.replay.ring import Ring
 from tandem.replay.streams import blocks, rows_per_column
-from tandem.spaces.agent import AgentCodec
-from tandem.spaces.batches import rows_of
-from tandem.spaces.transitions import Transition, pack_first_step, pack_transition, require_inside
-from tandem.types import Array, Carry, RawStep, Rollout, Row, Tree, stack
+from tandem.training.recorded_episodes import read_demonstrations
+from tandem.types import Array, Carry, RawStep, Rollout, Row, Tree
 
 _TICKS = 1024
 
@@ -41,7 +33,7 @@ def load_demonstrations(cycle: Cycle, state: TrainState) -> TrainState:
         return state
     if isinstance(source, Dataset):
         return _load_beside_replay(cycle, state, source)
-    steps = _read(actor, source)
+    steps = read_demonstrations(actor.interface, source)
     count, frames = len(steps.first), cycle.settings.frame_stack
     if (length := rows_per_column(count, cycle.columns, frames)) > cycle.feed.length:
         raise UsageError(
@@ -84,13 +76,19 @@ def _add_rows(cycle: Cycle, state: TrainState, rows: Row) -> TrainState:
 
 def _accepting_rewards(state: TrainState, steps: RawStep) -> TrainState:
     """A reward that half of the episodes reach belongs to the task, however few they are."""
-    by_episode = np.maximum.reduceat(np.abs(steps.reward), np.flatnonzero(steps.first))
-    usual = np.quantile(by_episode, 0.5, axis=0, method="higher")
-    rewards = state.statistics.rewards
-    history = rewards["reward"]._replace(
-        largest=rewards["reward"].largest + usual, accepted=jnp.asarray(usual)
-    )
-    return state._replace(statistics=state.statistics._replace(rewards=rewards | {"reward": history}))
+
+    def accepting(history: Tree, rewards: Array) -> Tree:
+        by_episode = np.maximum.reduceat(rewards, np.flatnonzero(steps.first))
+        usual = np.quantile(by_episode, 0.5, axis=0, method="higher")
+        return history._replace(largest=history.largest + usual, accepted=jnp.asarray(usual))
+
+    before = state.statistics.rewards
+    teams = {
+        name: accepting(history, np.abs(steps.observation.teams[name].reward).max(-1))
+        for name, history in before["teams"].items()
+    }
+    rewards = before | {"reward": accepting(before["reward"], np.abs(steps.reward)), "teams": teams}
+    return state._replace(statistics=state.statistics._replace(rewards=rewards))
 
 
 def _as_rows(cycle: Cycle, state: TrainState, steps: RawStep) -> Row:
@@ -121,55 +119,3 @@ def _as_rows(cycle: Cycle, state: TrainState, steps: RawStep) -> Row:
     if actor.settings.start_from is None:
         carry = carry._replace(memory=jax.tree.map(np.zeros_like, carry.memory))
     return Row(steps, carry, extras | flags if flags else extras)
-
-
-def _read(actor: Actor, source: object) -> RawStep:
-    """Every episode's steps, end to end."""
-    if not isinstance(actor.codec, AgentCodec):
-        raise UsageError("'demonstrations' are for one agent, and this environment has several.")
-    if isinstance(source, str | PathLike):
-        source = open_minari(source, "'demonstrations'")
-    if hasattr(source, "iterate_episodes"):
-        if actor.settings.action_repeat > 1:
-            raise UsageError("A Minari data set has an action for every step: use it with action_repeat=1.")
-        source = minari_episodes(source)
-    if isinstance(source, Mapping) or not isinstance(source, Iterable):
-        raise UsageError(
-            f"'demonstrations' must be a list of episodes, each a dict with {', '.join(KEYS)}; a local "
-            "Minari data set, its id or its folder; or a tandem.Dataset."
-        )
-    episodes = [_pack(actor, episode, number) for number, episode in enumerate(source)]
-    if not episodes:
-        raise UsageError("'demonstrations' has no episodes: give some, or leave it out.")
-    return jax.tree.map(lambda *parts: np.concatenate(parts), *episodes)
-
-
-def _pack(actor: Actor, episode: Any, number: int) -> RawStep:
-    space = actor.interface.agent_codec.spaces.observation
-    with naming(f"In the demonstrations, episode {number}"):
-        require_keys(episode)
-        observations = rows_of(episode["observations"], space, "observations")
-        actions = rows_of(episode["actions"], actor.interface.agent_codec.spaces.action, "actions")
-        rewards = rows_of(episode["rewards"], None, "rewards")
-        infos = infos_of(episode.get("infos"), len(observations), actor.interface.rewards.costs)
-        length = len(actions)
-        shown = len(observations) if len(infos) == length + 1 else len(infos)
-        terminated = ends_by_termination(episode, shown, length, len(rewards))
-    with naming(f"In the demonstrations, episode {number}, step 0"):
-        steps = [pack_first_step(actor.interface, observations[0], infos[0])]
-    for index in range(length):
-        last = index == length - 1
-        transition = Transition(
-            observations[index],
-            actions[index],
-            rewards[index],
-            observations[index + 1],
-            terminated=last and terminated,
-            truncated=last,
-            next_info=infos[index + 1],
-        )
-        with naming(f"In the demonstrations, episode {number}, step {index}"):
-            # Never the final observation: many environments end an episode by leaving their bounds.
-            require_inside(space, transition.observation)
-            steps.append(pack_transition(actor.interface, steps[-1], transition)[0])
-    return stack(steps)

@@ -23,6 +23,7 @@ from tandem.learn.seeds import Stream
 from tandem.process.interrupts import Interrupts, Stopped
 from tandem.process.watchdog import Watchdog
 from tandem.settings.common import cost_limits_of
+from tandem.spaces.seating import OUTCOMES
 from tandem.storage.arrays import to_arrays, under
 from tandem.storage.checkpoints import Checkpoint
 from tandem.storage.folder import MetricsRow
@@ -99,7 +100,7 @@ class Trainer:
             label = PurePath(label).name
         title = f"{self.recorder.about['algorithm']} on {label}"
         self._display = ProgressDisplay(
-            title, runtime.steps, settings.steps, settings.progress, info_names(settings)
+            title, runtime.steps, settings.steps, settings.progress, [*OUTCOMES, *info_names(settings)]
         )
         interrupts.listen()
         with contextlib.closing(self._display):

@@ -151,26 +151,29 @@ class Run:
         *,
         max_episode_steps: int | None = None,
         preference: Preference | None = None,
+        opponent: object = None,
+        sample: bool = False,
     ) -> Scores:
-        """Play fresh episodes with the deterministic policy.
+        """Play fresh episodes with the latest policy.
 
         Args:
             episodes: How many to play.
             seed: Picks the episodes.
             max_episode_steps: A time limit for them, in place of the run's own.
             preference: For a `conditioned` run, as `Policy.act` takes it.
+            opponent: As the setting; by default the one that the run's own evaluations play.
+            sample: Draw the actions, rather than take the likeliest. So does an `opponent` given here.
 
         Returns:
             What `tandem eval --json` prints: "mean_return", "std_return", "returns", "lengths" and "means".
             With `cost_limits`, "limits" has each one's "limit", "mean", "share_over" and episodes' "costs".
         """
-        from tandem.training.scoring import score
+        from tandem.training.scoring import Player, score, seating_for
 
         actor, weights = self._latest()
-        weights = actor.asking_for(weights, preference)
-        return score(
-            actor, weights, self._factory(), episodes, seed, max_episode_steps, trainer=self._trainer
-        )
+        seating = seating_for(actor.interface, opponent, sample, self._folder)
+        player = Player(actor, actor.asking_for(weights, preference), None, seating, sample)
+        return score(player, self._factory(), episodes, seed, max_episode_steps, self._trainer)
 
     def front(
         self, episodes: int | None = None, seed: int = 0, *, preferences: int = PREFERENCES

@@ -24,12 +24,14 @@ from tandem.process.streams import forgiving_streams
 from tandem.process.watchdog import Watchdog
 from tandem.settings.common import Settings, cost_limits_of
 from tandem.settings.objectives import RewardObjective
+from tandem.settings.opponents import check_opponent, scoring_opponent
 from tandem.settings.storage import JsonObject, not_stored
+from tandem.spaces.seating import Seating
 from tandem.spaces.spec import Interface
 from tandem.storage.folder import RunFolder
 from tandem.training.logs.progress import ProgressDisplay
 from tandem.training.run import Cost, Scores
-from tandem.training.stored_envs import locate, names_the_same
+from tandem.training.stored_envs import locate, locate_opponents, names_the_same
 from tandem.types import Episode
 
 if TYPE_CHECKING:
@@ -47,23 +49,45 @@ class Player(NamedTuple):
     acts: Actor | Controller
     weights: Weights | None = None
     settings: Settings | None = None
+    seating: Seating | None = None
+    sampled: bool = False
 
     @property
     def interface(self) -> Interface:
-        return self.acts.interface.playing(self.settings) if self.settings else self.acts.interface
+        own = self.acts.interface
+        return (
+            own.playing(self.settings or own.settings).seated(self.seating)
+            if self.settings or self.seating
+            else own
+        )
 
 
 def score(
-    actor: Actor,
-    weights: Weights,
+    player: Player,
     factory: EnvFactory,
     episodes: int,
     seed: int,
     max_episode_steps: int | None = None,
     trainer: Trainer | None = None,
 ) -> Scores:
-    played = play(Player(actor, weights), factory, episodes, seed, max_episode_steps, trainer=trainer)
-    return summarize(played, actor.interface.rewards.names, cost_limits_of(actor.settings))
+    played = play(player, factory, episodes, seed, max_episode_steps, trainer=trainer)
+    return summarize(played, player.interface.rewards.names, cost_limits_of(player.interface.settings))
+
+
+def seating_for(
+    interface: Interface, opponent: object, sampled: bool, folder: RunFolder | None
+) -> Seating | None:
+    """Against an `opponent`, which is `sampled` if the policy is; or else against the run's own.
+
+    Code that a stored run names is imported only once it has been found outside the run's `folder`.
+    """
+    check_opponent(opponent, "opponent")
+    if opponent is not None:
+        return interface.against(opponent, sampled).seating
+    opponent = scoring_opponent(interface.settings, interface.spaces.task)
+    if interface.settings.is_restored:
+        opponent = locate_opponents(opponent, folder)
+    return interface.against(opponent).seating
 
 
 def require_episodes(episodes: object) -> None:
@@ -102,7 +126,9 @@ def play(
             limits = limits._replace(cut=max_episode_steps)
         if factory.compiled:
             require_usual_keys()
-        evaluator = Evaluator(player.acts, factory, watchdog.watch, interface=interface)
+        evaluator = Evaluator(
+            player.acts, factory, watchdog.watch, interface=interface, sampled=player.sampled
+        )
         played = evaluator.play(player.weights, episodes, seed, Stream.FRESH_EPISODES, limits, first, camera)
     if not max_episode_steps and (count := count_cut(played, limits.cut)):
         logger.warning(

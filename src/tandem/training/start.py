@@ -16,6 +16,7 @@ from tandem.envs import user_code
 from tandem.errors import UsageError
 from tandem.settings import storage
 from tandem.settings.common import Settings
+from tandem.settings.opponents import each_opponent
 from tandem.settings.storage import JsonObject
 from tandem.storage.files import FORMAT_VERSION, write_json
 from tandem.storage.folder import RunFolder
@@ -67,7 +68,7 @@ def settle_recipe(recipe: Recipe, folder: RunFolder | None, resume: bool) -> Rec
         for name in stored
         if name in compared
         and name not in resumable
-        and _comparable(values[name]) != _comparable(stored[name])
+        and _comparable(values[name], name) != _comparable(stored[name], name)
     ]
     if changes:
         raise UsageError(
@@ -186,8 +187,10 @@ def _differ(name: str, other: str) -> bool:
     return name.rpartition(".")[2] != other.rpartition(".")[2]
 
 
-def _comparable(value: object) -> Any:
-    """A stored setting, with the user's functions known by their own names alone."""
+def _comparable(value: object, name: str = "") -> Any:
+    """A stored setting, with the user's functions, and opponents' files, known by their own names alone."""
+    if name == "opponent" and not storage.not_stored(storage.from_json({name: value})):
+        return each_opponent(lambda each: PurePath(each).name, value)
     if isinstance(value, dict):
         return {
             key: str(item).rpartition(".")[2] if key == "python" else _comparable(item)

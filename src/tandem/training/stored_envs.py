@@ -1,4 +1,4 @@
-"""The environments that a run's folder names: where their code is now, and whether it may be imported.
+"""The environments and opponents that a run names: where their code is, and whether it may be imported.
 
 Nothing here imports JAX, or any of that code.
 """
@@ -13,6 +13,7 @@ from typing import Any
 
 from tandem.envs import user_code
 from tandem.errors import UsageError
+from tandem.settings.opponents import RANDOM, SELF, each_opponent
 from tandem.settings.storage import JsonObject
 from tandem.storage.folder import RunFolder
 
@@ -50,9 +51,41 @@ def locate(name: str, folder: RunFolder, about: JsonObject, fix: str) -> str:
     return name
 
 
+def locate_opponents(opponent: object, folder: RunFolder | None, fix: str = "--opponent") -> object:
+    """`locate` for each function that a stored `opponent` names. A `Policy` has no `folder` to go by."""
+
+    def found(each: object) -> object:
+        if not (isinstance(each, str) and user_code.is_reference(each)):
+            return each
+        if folder is None:
+            raise UsageError(
+                f"This policy's opponent was {each}, which is not imported unasked: give 'opponent'."
+            )
+        return locate(each, folder, folder.description(), fix)
+
+    return each_opponent(found, opponent)
+
+
+def with_whole_paths(opponent: object) -> object:
+    """The caller's `opponent` as it is stored, so that it is found from any folder."""
+
+    def whole(each: Any) -> object:
+        if not isinstance(each, str | os.PathLike) or each in (SELF, RANDOM):
+            return each
+        name = os.fspath(each)
+        return (
+            user_code.absolute(name)
+            if user_code.is_reference(name)
+            else str(_absolute(Path(name).expanduser()))
+        )
+
+    return each_opponent(whole, opponent)
+
+
 def place_of(folder: RunFolder, envs: Iterable[Any]) -> str | None:
     """What a description holds as "dir": where the run is, if it has files to find from there."""
-    has_files = any(isinstance(env, str) and user_code.is_reference(env) for env in envs)
+    names = [name for env in envs for name in (env.values() if isinstance(env, dict) else [env])]
+    has_files = any(isinstance(name, str) and user_code.is_reference(name) for name in names)
     return str(_absolute(folder.path)) if has_files else None
 
 

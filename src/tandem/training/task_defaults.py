@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from tandem.builder.recipe import Recipe
-from tandem.errors import UsageError
 from tandem.settings.actor_critic import ActorCritic
-from tandem.settings.common import NoveltySettings, Settings
+from tandem.settings.common import Settings
 from tandem.settings.mpo import is_conditioned
 from tandem.settings.objectives import QValueObjective
 from tandem.settings.ppo import PPO
 from tandem.training.log_defaults import log_defaults
+from tandem.training.team_defaults import team_defaults
 
 if TYPE_CHECKING:
     from tandem.spaces.description import EnvSpaces
@@ -43,10 +43,13 @@ def with_task_defaults(
     settings, task = recipe.settings, spaces.task
     defaults = _action_defaults(recipe, spaces) | _image_defaults(recipe, spaces) | dict(implied or {})
     defaults |= _one_hot_defaults(settings, spaces)
-    if task.several_agents:
-        if isinstance(settings, NoveltySettings):
-            defaults["novelty"] = 0.0  # the explorer is for one agent
-    elif task.discrete and isinstance(settings, ActorCritic) and not settings.hindsight:
+    defaults |= team_defaults(settings, task)
+    if (
+        not task.several_agents
+        and task.discrete
+        and isinstance(settings, ActorCritic)
+        and not settings.hindsight
+    ):
         defaults["gamma"] = _DISCRETE_GAMMA
     if isinstance(settings, PPO) and settings.preset != "reference":
         if task.mixed:
@@ -67,7 +70,7 @@ def with_task_defaults(
 def _action_defaults(recipe: Recipe, spaces: EnvSpaces) -> dict[str, object]:
     settings, count = recipe.settings, spaces.task.combinations
     if not count:
-        _refuse_changed(settings, "an action of several discrete parts", "max_joint_actions")
+        settings.refuse_unless_default("an action of several discrete parts", "max_joint_actions")
     if not _FEW_COMBINATIONS < count <= settings.max_joint_actions or "max_joint_actions" in settings.given:
         return {}
     scored = any(isinstance(objective, QValueObjective) for objective in settings.objectives)
@@ -91,7 +94,7 @@ def _one_hot_defaults(settings: Settings, spaces: EnvSpaces) -> dict[str, object
     most = settings.one_hot_up_to or _MOST_ONE_HOT
     parts = [leaf.space for agent in spaces.agents.values() for leaf in leaves(agent.observation, "")]
     if not any(has_few_values(getattr(part, "feature_space", part), most) for part in parts):
-        _refuse_changed(settings, f"an integer Box with up to {most} values in all", "one_hot_up_to")
+        settings.refuse_unless_default(f"an integer Box with up to {most} values in all", "one_hot_up_to")
         return {}
     return {"one_hot_up_to": most} if is_conditioned(settings) and settings.encoder is None else {}
 
@@ -103,7 +106,7 @@ def _image_defaults(recipe: Recipe, spaces: EnvSpaces) -> dict[str, object]:
     arrays = [sides for agent in spaces.agents.values() for sides in image_sides(agent.observation, settings)]
     images = [sides for sides in arrays if sides]
     if not images:
-        _refuse_changed(settings, "an image in the observation", "convolutions", "image_features")
+        settings.refuse_unless_default("an image in the observation", "convolutions", "image_features")
         return {}
     published = settings.preset == "reference" and recipe.family in ("QLearning", "PPO")
     fits = (
@@ -118,11 +121,3 @@ def _image_defaults(recipe: Recipe, spaces: EnvSpaces) -> dict[str, object]:
         return {}
     layers = {"hidden": ()} if images == arrays else {}
     return {"convolutions": _NATURE_CONVOLUTIONS, "image_features": 512, **layers}
-
-
-def _refuse_changed(settings: Settings, needed: str, *names: str) -> None:
-    for name in () if settings.is_restored else names:
-        if getattr(settings, name) != settings.fields()[name].default:
-            raise UsageError(
-                f"'{name}' has no effect without {needed}, and this environment has none: leave it out."
-            )

@@ -16,6 +16,7 @@ from tandem.process.interrupts import Interrupts
 from tandem.process.streams import forgiving_streams
 from tandem.process.watchdog import GRACE_SECONDS, Watch, Watchdog
 from tandem.settings.common import cost_limits_of
+from tandem.settings.opponents import opponents_of
 from tandem.settings.storage import JsonObject
 from tandem.storage.folder import MetricsRow, RunFolder
 from tandem.training import start, stored_envs
@@ -82,6 +83,7 @@ def follow(
     folder = None if out is None else RunFolder(out)
     # A signal takes effect last of all, when the workers have been ended and the folder is unlocked.
     with Interrupts() as interrupts, forgiving_streams(), contextlib.ExitStack() as stack:
+        recipe = _with_opponents(recipe, lambda name, opponent: stored_envs.with_whole_paths(opponent))
         settled = start.settle_recipe(recipe, folder, resume)
         earlier = folder if folder is not None and folder.holds_run else None
         if earlier:
@@ -95,6 +97,15 @@ def follow(
                 earlier.lock()
                 stack.callback(earlier.unlock)
             settled = _with_eval_env_found(settled, None if "eval_env" in recipe.settings.given else earlier)
+            chosen = () if recipe.settings.is_restored else recipe.settings.given
+            settled = _with_opponents(
+                settled,
+                lambda name, opponent: (
+                    opponent
+                    if name in chosen
+                    else stored_envs.locate_opponents(opponent, earlier, f"--{name.replace('_', '-')}")
+                ),
+            )
             given = earlier.description().get("given", []) if earlier else sorted(recipe.settings.given)
             trainer, eval_factory = _prepare(settled, given, env, out, earlier, stack, interrupts, shared)
             run = Run(trainer.recorder.folder.path)
@@ -117,6 +128,13 @@ def _with_eval_env_found(recipe: Recipe, named_by: RunFolder | None) -> Recipe:
     if named_by:
         name = stored_envs.locate(name, named_by, named_by.description(), "--eval-env")
     return recipe.with_settings(eval_env=user_code.absolute(name) if user_code.is_reference(name) else name)
+
+
+def _with_opponents(recipe: Recipe, change: Callable[[str, object], object]) -> Recipe:
+    """With `change(name, value)` in place of each setting that names an opponent."""
+    return recipe.with_settings(
+        **{name: change(name, each) for name, each in opponents_of(recipe.settings).items()}
+    )
 
 
 def _prepare(
@@ -176,7 +194,9 @@ def _prepare(
     if not earlier:
         stack.callback(folder.unlock)
         recorder = Recorder(folder, actor, about)
-    about["dir"] = stored_envs.place_of(folder, [about["env"], recipe.settings.eval_env])
+    about["dir"] = stored_envs.place_of(
+        folder, [about["env"], recipe.settings.eval_env, *opponents_of(recipe.settings).values()]
+    )
     return Trainer(recipe, runtime, evaluator, recorder, checkpoint, interrupts, watchdog), eval_factory
 
 
@@ -228,4 +248,4 @@ def _fit_to(recipe: Recipe, factory: EnvFactory, earlier: RunFolder | None) -> t
         )
     spaces = start.spaces_to_train_for(earlier, factory.spaces, settings)
     recipe = with_task_defaults(recipe, spaces, factory.defaults)
-    return recipe.with_settings(num_envs=count or settings.num_envs), spaces
+    return recipe.with_settings(num_envs=count or recipe.settings.num_envs), spaces

@@ -180,5 +180,5 @@ def observation_and_info(result: object) -> tuple[Any, Info]:
 
 def typed_for(space: Space[object], action: Any) -> Any:
     """A Discrete action in the environment's own integer type, which a stored policy may not know."""
-    differs = isinstance(space, spaces.Discrete) and action.dtype != space.dtype
-    return action.astype(space.dtype) if differs else action
+    differs = isinstance(space, spaces.Discrete) and getattr(action, "dtype", None) != space.dtype
+    return np.asarray(action, space.dtype).reshape(())[()] if differs else action

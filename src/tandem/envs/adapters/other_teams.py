@@ -10,18 +10,20 @@ from gymnasium import Space, spaces
 
 from tandem.envs.adapters.gymnasium_env import STEP_RESULT, five_values, observation_and_info
 from tandem.envs.adapters.mask_method import MASK_METHOD, find_mask_method, layers
-from tandem.envs.adapters.pettingzoo_steps import ByAgent
 from tandem.errors import UsageError
 from tandem.spaces.description import MASK_KEY
 from tandem.spaces.kinds import paired_entries
 from tandem.spaces.packing import one_flag
+from tandem.spaces.team_steps import ByAgent
 from tandem.types import RawValue
 
 _EVERYONE = "__all__"
 _Answer = tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]
 
 
-class _Parallel:
+class ParallelView:
+    """An environment of another convention, as PettingZoo's parallel API shows one."""
+
     possible_agents: list[Hashable]
 
     def __init__(self, env: Any) -> None:
@@ -56,7 +58,7 @@ def is_tuple_team(env: Any, several_agents: bool | None) -> bool:
     return bool(count) and any(getattr(layer, "n_agents", None) == count for layer in layers(env))
 
 
-class TupleTeam(_Parallel):
+class TupleTeam(ParallelView):
     """Spaces are Tuples, and the reward a list, with an entry for each agent.
 
     A reward or a flag that is not a list counts for every agent. One that has ended repeats its last action.
@@ -118,7 +120,7 @@ def is_rllib(env: object) -> bool:
     return any(kind.__name__ == "MultiAgentEnv" and kind.__module__.startswith("ray.") for kind in kinds)
 
 
-class RllibTeam(_Parallel):
+class RllibTeam(ParallelView):
     """RLlib's `MultiAgentEnv`, where whoever gets an observation acts next, and "__all__" ends everyone."""
 
     def __init__(self, env: Any) -> None:
@@ -151,7 +153,7 @@ class RllibTeam(_Parallel):
         if waiting := [agent for agent in self.agents if agent not in observations]:
             raise UsageError(
                 f"The agent '{waiting[0]}' has not ended, but got no observation, so this environment is "
-                "turn-based. Tandem needs agents that act at once: give each an observation at every step."
+                "turn-based. Give each an observation at every step, or write it with PettingZoo's AEC API."
             )
         return observations, rewards, terminations, truncations, infos
 

@@ -1,4 +1,4 @@
-"""Several agents behind PettingZoo's parallel API."""
+"""Several agents behind PettingZoo's parallel API, which a turn-based game is put behind too."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ import copy
 import dataclasses
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from collections.abc import Container, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -15,8 +15,9 @@ from gymnasium import Space, spaces
 
 from tandem.envs.adapters.gymnasium_env import five_values, typed_for
 from tandem.envs.adapters.mask_method import MASK_METHOD, UNCALLABLE, find_mask_method, gives_masks, takes
-from tandem.envs.adapters.pettingzoo_steps import ByAgent, ParallelSteps
+from tandem.envs.adapters.turns import InTurns
 from tandem.envs.episode_info import InfoSums
+from tandem.envs.opponents import Opponents
 from tandem.envs.protocol import Simulator
 from tandem.errors import UsageError
 from tandem.spaces.actions import actions_of
@@ -26,6 +27,7 @@ from tandem.spaces.masks import refuse_late_mask, refuse_unread_mask, with_metho
 from tandem.spaces.notices import warn_once
 from tandem.spaces.packing import one_flag, pack_mask
 from tandem.spaces.spec import Interface
+from tandem.spaces.team_steps import ByAgent, TeamSteps
 from tandem.types import Episode, Info, RawStep, RawValue
 
 _LONGEST_WAIT = 1000  # steps played in search of agents that arrive late
@@ -34,16 +36,43 @@ _LONGEST_WAIT = 1000  # steps played in search of agents that arrive late
 def adapt(env: object) -> ParallelSimulator:
     if not hasattr(env, "agent_iter"):
         return ParallelSimulator(env)
+    if not getattr(env, "metadata", {}).get("is_parallelizable"):
+        return ParallelSimulator(InTurns(env))
     from pettingzoo.utils.conversions import aec_to_parallel
 
-    try:
-        return ParallelSimulator(aec_to_parallel(env))
-    except AssertionError:
-        raise UsageError(
-            "This environment is turn-based, and PettingZoo cannot convert it to the parallel API, in which "
-            "agents act at once: its metadata lacks 'is_parallelizable'. Set that if the world changes only "
-            "after every agent has moved, or write it as a ParallelEnv."
-        ) from None
+    return ParallelSimulator(aec_to_parallel(env))
+
+
+class _Answer(NamedTuple):
+    """What one step of the environment gave, or several."""
+
+    observations: ByAgent
+    rewards: ByAgent
+    terminations: ByAgent
+    truncations: ByAgent
+    infos: ByAgent
+    acting: Sequence[Hashable]  # who is to act next
+
+    def then(self, later: _Answer) -> _Answer:
+        rewards = dict(self.rewards)
+        for agent, reward in later.rewards.items():
+            rewards[agent] = rewards[agent] + reward if agent in rewards else reward
+        return _Answer(
+            {**self.observations, **later.observations},
+            rewards,
+            {**self.terminations, **later.terminations},
+            {**self.truncations, **later.truncations},
+            {**self.infos, **later.infos},
+            later.acting,
+        )
+
+    def without(self, agents: Container[Hashable]) -> _Answer:
+        *by_agent, acting = self
+        observations, rewards, terminations, truncations, infos = (
+            {agent: value for agent, value in values.items() if agent not in agents} for values in by_agent
+        )
+        acting = [agent for agent in acting if agent not in agents]
+        return _Answer(observations, rewards, terminations, truncations, infos, acting)
 
 
 class ParallelSimulator(Simulator):
@@ -78,7 +107,7 @@ class ParallelSimulator(Simulator):
                 name: declared.with_mask_from_method() if declared.could_take_mask else declared
                 for name, declared in agents.items()
             }
-        return EnvSpaces(agents, several_agents=True, state=state)
+        return EnvSpaces(agents, several_agents=True, state=state, turn_based=isinstance(self.env, InTurns))
 
     def _can_ask(self) -> bool:
         method = self._mask_method
@@ -93,6 +122,8 @@ class ParallelSimulator(Simulator):
         if takes(self._mask_method, "agent"):
             return {agent: self._mask_method(agent) for agent in agents}
         masks = self._mask_method()
+        if isinstance(self.env, InTurns) and not (isinstance(masks, Mapping) and agents[0] in masks):
+            return {agents[0]: masks}
         if not isinstance(masks, Mapping):
             raise UsageError(f"With several agents, `{MASK_METHOD}()` must give a dict by agent name.")
         return {agent: masks.get(agent) for agent in agents}
@@ -164,10 +195,13 @@ class ParallelSimulator(Simulator):
 
     def connect(self, interface: Interface) -> None:
         self._interface, self._settings = interface, interface.settings
-        self._steps = ParallelSteps(interface.teams_codec)
+        self._steps = TeamSteps(interface.teams_codec)
         self._sums = InfoSums(interface)
         self._last_state: RawValue = None
         self._codecs = {self._keys[agent]: codec for agent, codec in interface.teams_codec.agents.items()}
+        self._opponents = interface.seating and Opponents(interface.seating, interface.spaces, self._keys)
+        if self._opponents:
+            self._codecs = self._opponents.codecs | self._codecs
         trained = {agent: codec.spaces for agent, codec in self._codecs.items()}
         self._asked = {
             agent for agent, described in trained.items() if described.mask_from_method and self._can_ask()
@@ -178,54 +212,84 @@ class ParallelSimulator(Simulator):
 
     def reset(self, seed: int) -> RawStep:
         observations, infos = self.raw_reset(seed)
-        starting = {agent: raw for agent, raw in observations.items() if agent in self.env.agents}
-        self._infos = self._with_masks(infos, list(starting))
-        self._returns: Counter[str] = Counter()
+        acting = [agent for agent in observations if agent in self.env.agents]
+        self._latest = _Answer(observations, {}, {}, {}, self._with_masks(infos, acting), acting)
         self._sums.begin()
         self.length = 0
-        return self._steps.begin(starting, self._infos, self._state())
+        if self._opponents:
+            self._opponents.begin(seed)
+        answer = self._for_the_learner(self._latest)
+        starting = {agent: answer.observations[agent] for agent in answer.acting}
+        step, returns = self._steps.begin(starting, answer.infos, self._state(), answer.rewards)
+        self._returns = Counter({name: float(value) for name, value in returns.items()})
+        return step
 
     def step(self, action: dict[str, RawValue]) -> RawStep:
         """A held action is let go as soon as an agent leaves or joins, or a mask forbids it."""
-        acting = self._steps.acting
-        keys = [key for key in self._codecs if str(key) in acting]
+        keys = [key for key in self._codecs if str(key) in self._steps.acting]
         actions = self._steps.actions_by_agent(action, keys)
         actions = {
             agent: typed_for(self.env.action_space(agent), chosen) for agent, chosen in actions.items()
         }
-        earned: dict[Hashable, Any] = {}
-        for held in range(1, self._settings.action_repeat + 1):
-            observations, rewards, terminations, truncations, infos = self.raw_step(dict(actions))
-            self.length += 1
-            ended = {agent for flags in (terminations, truncations) for agent in flags if flags[agent]}
-            staying = [agent for agent in self.env.agents if agent not in ended]
-            self._infos = self._with_masks(infos, staying)
-            if self._sums.keys:
-                self._sums.add(_by_key(infos))
-            for agent, reward in rewards.items():
-                earned[agent] = earned[agent] + reward if agent in earned else reward
-            if self.length == self._settings.max_episode_steps:
-                truncations = {**truncations, **dict.fromkeys(staying, True)}
+        acting, answer = set(self._latest.acting), self._move(actions)
+        for _ in range(self._settings.action_repeat - 1):
+            ended = any([*answer.terminations.values(), *answer.truncations.values()])
+            if ended or set(answer.acting) != acting or not self._all_legal(actions):
                 break
-            if ended or set(map(str, staying)) != acting:
-                break
-            if held < self._settings.action_repeat and not self._all_legal(actions, observations):
-                break
+            answer = answer.then(self._move(actions))
+        *by_agent, remaining = self._for_the_learner(answer)
+        observations, rewards, terminations, truncations, infos = by_agent
         step, returns = self._steps.follow(
-            observations,
-            earned,
-            terminations,
-            truncations,
-            self._infos,
-            self._state(),
-            self.env.agents,
+            observations, rewards, terminations, truncations, infos, self._state(), remaining
         )
         self._returns.update({name: float(value) for name, value in returns.items()})
         return step
 
     def episode(self) -> Episode:
-        """An `info` value is the mean over the agents that have it."""
-        return self._sums.episode(dict(self._returns), self.length, _by_key(self._infos))
+        """An `info` value is the mean over the learner's agents that have it."""
+        seats = self._opponents.seats if self._opponents else set()
+        absent = [
+            f"return/{team}"
+            for team, agents in self._steps.codec.members.items()
+            if seats.issuperset(self._keys[agent] for agent in agents)
+        ]
+        returns = {name: float(value) for name, value in self._returns.items() if name not in absent}
+        episode = self._sums.episode(returns, self.length, _by_key(self._infos))
+        return (
+            episode._replace(info=self._opponents.outcomes() | episode.info) if self._opponents else episode
+        )
+
+    def _move(self, actions: ByAgent) -> _Answer:
+        """One step of the environment, with the actions of any opponents who are to act."""
+        if (opponents := self._opponents) and opponents.seats:
+            latest = self._latest
+            actions = {**actions, **opponents.act(latest.acting, latest.observations, latest.infos)}
+            actions = {agent: actions[agent] for agent in latest.acting}
+        observations, rewards, terminations, truncations, infos = self.raw_step(dict(actions))
+        self.length += 1
+        acting = [
+            agent for agent in self.env.agents if not (terminations.get(agent) or truncations.get(agent))
+        ]
+        infos = self._with_masks(infos, acting)
+        if self.length == self._settings.max_episode_steps:
+            waiting = self.env.waiting() if isinstance(self.env, InTurns) else {}
+            observations = {**waiting, **observations}
+            truncations, acting = {**truncations, **dict.fromkeys([*acting, *waiting], True)}, []
+        self._latest = _Answer(observations, rewards, terminations, truncations, infos, acting)
+        if opponents:
+            opponents.note(rewards)
+        if self._sums.keys:
+            self._sums.add(_by_key(self._latest.without(opponents.seats).infos if opponents else infos))
+        return self._latest
+
+    def _for_the_learner(self, answer: _Answer) -> _Answer:
+        """`answer` and what follows until the learner is to act, without the opponents' part."""
+        if self._opponents and (seats := self._opponents.seats):
+            while answer.acting and seats.issuperset(answer.acting):
+                answer = answer.then(self._move({}))
+            answer = answer.without(seats)
+        self._infos = answer.infos
+        return answer
 
     def _state(self) -> Any:
         """Some environments have none once an agent has left. The last then stands in."""
@@ -257,10 +321,12 @@ class ParallelSimulator(Simulator):
             infos[agent] = with_method_mask(self._codecs[agent], infos.get(agent), mask)
         return infos
 
-    def _all_legal(self, actions: ByAgent, observations: ByAgent) -> bool:
+    def _all_legal(self, actions: ByAgent) -> bool:
         for agent, action in actions.items():
             codec = self._codecs[agent]
-            mask = pack_mask(codec, observations.get(agent), self._infos.get(agent), acts=False)
+            mask = pack_mask(
+                codec, self._latest.observations.get(agent), self._latest.infos.get(agent), acts=False
+            )
             if mask is not None and not codec.actions.allows(mask, codec.actions.from_env(action)):
                 return False
         return True

@@ -18,6 +18,7 @@ import numpy as np
 from tandem.settings.actor_critic import ActorCritic
 from tandem.settings.common import Settings, cost_limits_of
 from tandem.settings.mpo import gammas_of
+from tandem.settings.opponents import opponents_of
 from tandem.settings.ppo import PPO
 from tandem.settings.q_learning import QLearning
 from tandem.storage.folder import MetricsRow
@@ -28,6 +29,7 @@ _FEWEST_ROWS = 3
 _FEWEST_EPISODES = 10  # fewer may all fail by chance
 _EDGE_MASS = 0.1
 _RUNAWAY = 3  # times the largest possible return
+_CANCELLED = 1e-4  # the combined reward as a share of one agent's: no more than rounding
 _AT_BOUND = 0.6  # bang-bang control gives about 0.5
 _VALUES = re.compile(r"(?:(?P<team>.+)/)?critic/(?:q|value)(?P<objective>/.+)?")
 
@@ -54,6 +56,7 @@ class Health:
         self._step = self._checked_at = 0
         self._checks: list[Callable[[], str | None]] = [
             self._same_returns,
+            self._cancelling_rewards,
             self._edge_atoms,
             self._runaway_values,
             self._stuck_actions,
@@ -95,7 +98,7 @@ class Health:
         if not returns or any(len(values) < _FEWEST_ROWS for values in returns.values()):
             return None
         for name, values in returns.items():
-            evaluated = self._values(f"eval/{name}") if self._settings.eval_env is None else []
+            evaluated = self._values(f"eval/{name}") if self._evaluates_as_it_trains else []
             if not _all_equal(values + evaluated):
                 return None
         if any(values[0] for values in returns.values()):
@@ -116,6 +119,19 @@ class Health:
         return (
             f"every episode has had the same return ({shown}), so nothing tells good actions from bad. "
             f"Check that the reward depends on the actions. If rewards are rare, try {advice}."
+        )
+
+    def _cancelling_rewards(self) -> str | None:
+        if getattr(self._settings, "rewards", None) != "team":
+            return None
+        combined = self._values("reward/largest")
+        own = max((self._values(name)[-1] for name in self._named("reward/largest")), default=0.0)
+        if len(combined) < _FEWEST_ROWS or combined[-1] >= _CANCELLED * own:
+            return None
+        return (
+            "the agents' rewards cancel, and this algorithm learns only from their sum, so it has nothing to "
+            "learn. Where agents compete, use one with rewards='individual', such as iql or ippo, or give "
+            "the other side an 'opponent'."
         )
 
     def _edge_atoms(self) -> str | None:
@@ -181,8 +197,11 @@ class Health:
 
     def _entropy_bonus(self) -> float:
         """The most that SAC has added to a decision's reward."""
-        temperature = max(self._values("sac/temperature"), default=0.0)
-        return temperature * max([1.0, *map(abs, self._values("policy/entropy"))])
+        temperatures, entropies = (
+            [abs(value) for name in self._named(metric) for value in self._values(name)]
+            for metric in ("sac/temperature", "policy/entropy")
+        )
+        return max(temperatures, default=0.0) * max([1.0, *entropies])
 
     def _stuck_actions(self) -> str | None:
         for name in self._named("policy/at_bound"):
@@ -230,7 +249,7 @@ class Health:
         names = self._return_names("eval")
         for name in names:
             series = self._series[f"eval/{name}"]
-            start = self._values(f"train/{name}")[:1] if self._settings.eval_env is None else []
+            start = self._values(f"train/{name}")[:1] if self._evaluates_as_it_trains else []
             peak = _peak_before_fall(series.values, start, self._evaluations_to_confirm(series.steps))
             if peak is None:
                 continue
@@ -252,7 +271,7 @@ class Health:
     def _needs_its_noise(self) -> str | None:
         trained = self._latest("train/return", share=0.25)
         evaluated = self._latest("eval/return", share=0.25, rows=self._fewest_evaluations)
-        if not trained or not evaluated or self._settings.eval_env is not None:
+        if not trained or not evaluated or not self._evaluates_as_it_trains:
             return None
         if any(self._latest("novelty/share", share=0.25)):
             return None  # training's returns are partly the explorer's
@@ -278,6 +297,13 @@ class Health:
         if any(previous < end <= steps[-1] for end in (self._schedule, self._settings.steps)):
             return min(self._fewest_evaluations, _FEWEST_ROWS)
         return max(len(steps) - bisect.bisect(steps, self._step - self._length / 5), _FEWEST_ROWS)
+
+    @property
+    def _evaluates_as_it_trains(self) -> bool:
+        """Whether the environment and the opponents are the same, so that returns compare."""
+        opponents = opponents_of(self._settings)
+        self_play = "eval/wins" in self._series and "train/wins" not in self._series
+        return self._settings.eval_env is None and "eval_opponent" not in opponents and not self_play
 
     @property
     def _fewest_evaluations(self) -> int:

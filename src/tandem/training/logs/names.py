@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import jax
 import numpy as np
 
+from tandem.collection.evaluation import as_scored
 from tandem.envs.compiled import CompiledEnv
 from tandem.envs.episode_info import summed_keys
 from tandem.envs.factory import EnvFactory
@@ -15,6 +16,7 @@ from tandem.learn.actor import Actor
 from tandem.learn.cycle import Cycle
 from tandem.settings.common import Settings
 from tandem.spaces.goals import SUCCESS
+from tandem.spaces.seating import OUTCOMES
 from tandem.training.logs.best import full_name
 
 _COUNTERS = (
@@ -54,6 +56,10 @@ def _known_at_once(actor: Actor, factories: Iterable[EnvFactory]) -> list[str]:
     rewards = actor.interface.rewards
     figures = [*rewards.logged(np.zeros(len(rewards.names))), "length", *info_names(actor.settings)]
     figures += [f"return/{team}" for team in actor.interface.spec.teams]
+    if seating := as_scored(actor.interface).seating:
+        figures += [
+            f"{outcome}{side}" for side in ["", *(f"/{s}" for s in seating.sides)] for outcome in OUTCOMES
+        ]
     figures.append(SUCCESS)  # only an episode's end will show whether the environment gives it
     for factory in factories:
         if factory.compiled and isinstance(env := factory.peek(), CompiledEnv):

@@ -1,9 +1,11 @@
-"""What the dicts of PettingZoo's parallel API mean: who is alive, who has just left, and how."""
+"""What the dicts of PettingZoo's parallel API mean: who is to act, who waits, who has just left, and how."""
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Hashable, Iterable, Mapping
 
+import jax
 import numpy as np
 
 from tandem.errors import UsageError, nearest
@@ -17,12 +19,17 @@ from tandem.types import Array, Info, RawStep, RawValue
 ByAgent = Mapping[Hashable, RawValue]
 
 
-class ParallelSteps:
-    """Follows one copy's episodes. Steps are unbatched NumPy, with `action` left None."""
+class TeamSteps:
+    """Follows one copy's episodes. Steps are unbatched NumPy, with `action` left None.
+
+    In a turn-based game, a player is absent while it waits. Its rewards are kept for its next step.
+    """
 
     def __init__(self, codec: TeamsCodec) -> None:
         self.codec = codec
         self.acting: set[str] = set()  # the agents that are alive in the latest step
+        self._waiting: set[str] = set()  # the players that have moved, and are to move again later
+        self._owed: dict[str, float] = {}
         self._observed: dict[str, Observed] = {}
         self._places = {
             agent: (team, index)
@@ -30,10 +37,33 @@ class ParallelSteps:
             for index, agent in enumerate(agents)
         }
 
-    def begin(self, observations: ByAgent, infos: ByAgent, state: RawValue) -> RawStep:
-        """An episode's first step, in which every agent that has an observation is alive."""
-        self.acting = set()
-        return self._pack(observations, {}, infos, state, _names(observations), set(), first=True)[0]
+    @classmethod
+    def at(cls, codec: TeamsCodec, step: RawStep) -> TeamSteps:
+        """To follow on from `step`, where agents act at once."""
+        steps = cls(codec)
+        for agent, own in steps.acting_at(step).items():
+            steps.acting.add(agent)
+            steps._observed[agent] = Observed(*own[:3])
+        return steps
+
+    def acting_at(self, step: RawStep) -> dict[str, RawStep]:
+        """The own steps of the agents that are alive in an unbatched one."""
+        teams = step.observation.teams
+        return {
+            agent: jax.tree.map(operator.itemgetter(index), teams[team])
+            for agent, (team, index) in self._places.items()
+            if teams[team].alive[index]
+        }
+
+    def begin(
+        self, observations: ByAgent, infos: ByAgent, state: RawValue, rewards: ByAgent | None = None
+    ) -> tuple[RawStep, dict[str, Array]]:
+        """An episode's first step, in which every agent that has an observation is alive; as for `follow`.
+
+        `rewards` are those that opponents' moves have brought before it.
+        """
+        self.acting, self._waiting, self._owed = set(), set(), {}
+        return self._pack(observations, rewards or {}, infos, state, _names(observations), set(), first=True)
 
     def follow(
         self,
@@ -54,6 +84,11 @@ class ParallelSteps:
         terminated = _names(agent for agent, flag in terminations.items() if flag)
         cut_off = _names(agent for agent, flag in truncations.items() if flag) - terminated
         alive = _names(remaining) - terminated - cut_off
+        self.acting |= self._waiting
+        self._waiting = (
+            self.acting - alive - terminated - cut_off if self.codec.turn_based and alive else set()
+        )
+        self.acting -= self._waiting
         return self._pack(observations, rewards, infos, state, alive, cut_off & self.acting, first=False)
 
     def actions_by_agent(self, actions: Mapping[str, RawValue], agents: Iterable[Hashable]) -> ByAgent:
@@ -80,7 +115,10 @@ class ParallelSteps:
         for key, observation in observations.items():
             if (agent := str(key)) in alive or agent in self.acting:
                 observed[agent] = self._observe(agent, observation, infos.get(key), acts=agent in alive)
-        numbers = {self._known(agent): _number(reward, agent) for agent, reward in rewards.items()}
+        numbers = {self._known(agent): reward_of(reward, agent) for agent, reward in rewards.items()}
+        for agent, owed in self._owed.items():
+            numbers[agent] = numbers.get(agent, 0) + owed
+        self._owed = {agent: numbers.pop(agent, 0) for agent in self._waiting}
         packed = pack_joint_step(
             self.codec,
             observed,
@@ -91,7 +129,8 @@ class ParallelSteps:
             first=first,
             alive=bool(alive),
         )
-        self.acting, self._observed = alive, observed
+        self.acting = alive
+        self._observed |= observed
         return packed
 
     def _observe(self, agent: str, observation: RawValue, info: Info | None, acts: bool) -> Observed:
@@ -115,7 +154,7 @@ def _names(agents: Iterable[Hashable]) -> set[str]:
     return set(map(str, agents))
 
 
-def _number(reward: object, agent: Hashable) -> float:
+def reward_of(reward: object, agent: Hashable) -> float:
     try:
         return float(np.asarray(reward, float).reshape(()))
     except (TypeError, ValueError):
