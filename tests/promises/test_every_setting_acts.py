@@ -12,6 +12,7 @@ import equinox as eqx
 import jax
 import numpy as np
 import pytest
+from game_envs import Nim, perfect_nim
 from goal_envs import Reach
 from gymnasium import spaces
 from limit_envs import Wear
@@ -157,6 +158,8 @@ LEARNING = [
     (("mpo", "choice", {}), {"pessimism": "always"}),
     (("dqn", "float64", {}), {"double_precision": False}),
     (("ippo", "team", {}), {"critic_view": "global"}),
+    (("mpo", "team", {}), {"critic_view": "global", "rewards": "team"}),
+    (("sac", "team", {}), {"critic_view": "global", "teams": "separate"}),
     (("ppo", "box", {"rollout_length": 16, "frame_stack": 2}), {"input_norm": True}),
     (
         ("ppo", "box", {"rollout_length": 16}),
@@ -258,6 +261,10 @@ SITUATIONS = [
             rows_of_a_run, reward_weights=(1, 1), objectives=[tandem.RewardObjective("a", lambda *_: 0.0)]
         ),
         {"objectives": [tandem.RewardObjective("a", lambda *_: 1.0)]},
+    ),
+    (
+        functools.partial(rows_of_a_run, "dqn", Nim, eval_every=150, eval_episodes=20, steps=400),
+        {"opponent": "random", "eval_opponent": perfect_nim, "pool_size": 1, "pool_share": 1},
     ),
     (functools.partial(rows_of_a_run, "td3", Reach), {"hindsight": True}),
     (functools.partial(rows_of_a_run, "td3", Far, action_range=(-1, 1)), {"action_range": (-9, 9)}),

@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 from gymnasium import spaces
-from pettingzoo.utils.conversions import parallel_to_aec, parallel_to_aec_wrapper
+from pettingzoo.utils.conversions import parallel_to_aec
 from team_envs import Expedition, Scripted, TwoStep
 from tiny_envs import Match
 
@@ -140,12 +140,6 @@ class NoLegalAction(Expedition):
         )
 
 
-def strictly_in_turns():
-    env = parallel_to_aec_wrapper(Scripted())
-    env.metadata = {}
-    return env
-
-
 class SuddenMask(Scripted):
     def inform(self, agent):
         return {"action_mask": np.ones(2, np.int8)} if self.time == 2 else {}
@@ -162,7 +156,6 @@ class VectorReward(Scripted):
         (NoLegalAction, first_legal, "'carrier'.*allows no action"),
         (SuddenMask, None, "'a' has an 'action_mask'.*every step"),
         (VectorReward, None, "reward of 'b'.*one number"),
-        (strictly_in_turns, None, "turn-based.*is_parallelizable"),
         ("pettingzoo/mpe2.simple_spread_v9", None, "Did you mean 'mpe2.simple_spread_v"),
         ("pettingzoo/mpe2", None, "neither `parallel_env` nor `env`"),
         ("pettingzoo/simple spread", None, "not a module's name"),

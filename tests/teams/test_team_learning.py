@@ -4,7 +4,8 @@ import functools
 
 import numpy as np
 import pytest
-from team_envs import Expedition, Remember, Sacrifice, Scripted, TwoStep
+from gymnasium import spaces
+from team_envs import Expedition, Remember, Sacrifice, Scripted, Tiny, TwoStep
 from tiny_envs import Constant, Match
 
 import tandem
@@ -53,6 +54,7 @@ def test_random_play_gets_under_three_tenths_of_the_expeditions_best(continuous)
         slow("maddpg", True),
         *(slow(name, False) for name in ("iql", "vdn", "ippo", "mappo", "maddpg", "mad4pg")),
         *(slow(name, True) for name in ("ippo", "mad4pg")),
+        *(slow(name, continuous) for name in ("mpo", "sac") for continuous in (False, True)),
     ],
 )
 def test_defaults_learn_unlike_agents_with_masks_a_death_and_an_arrival(algorithm, continuous):
@@ -75,6 +77,7 @@ def test_defaults_learn_unlike_agents_with_masks_a_death_and_an_arrival(algorith
         slow("mappo", "a/critic/value", 10),
         slow("maddpg", "a/critic/q", 10),
         slow("mad4pg", "a/critic/q", 10),
+        slow("mpo", "a/critic/q", 10),
     ],
 )
 def test_values_run_on_through_a_time_limit(algorithm, metric, value):
@@ -103,7 +106,7 @@ def test_a_one_step_task_is_learnt(algorithm, discrete, settings):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("algorithm", ["iql", "mappo", "maddpg"])
+@pytest.mark.parametrize("algorithm", ["iql", "mappo", "maddpg", "mpo", "sac"])
 def test_the_teams_reward_reaches_an_agent_after_its_death(algorithm):
     run = train_to(3, algorithm, Sacrifice, 30_000, rewards="team")
     assert run.evaluate(episodes=1)["mean_return"] == 3
@@ -119,6 +122,43 @@ def test_the_teams_reward_reaches_an_agent_after_its_death(algorithm):
 def test_memory_lasts_for_each_life(algorithm, settings):
     run = train_to(Remember.best, algorithm, Remember, 60_000, recurrent=True, eval_episodes=40, **settings)
     assert run.evaluate(episodes=40)["mean_return"] >= 0.9 * Remember.best
+
+
+class Levers(Tiny):
+    """One step. Each agent sees a cue, and must pull that lever by as much. The watcher only has a choice."""
+
+    lives = (("puller_0", 0, 1), ("puller_1", 0, 1), ("watcher", 0, 1))
+
+    def action_space(self, agent):
+        parts = spaces.Dict(lever=spaces.Discrete(2), force=spaces.Box(-1, 1, (1,)))
+        return spaces.Discrete(2) if agent == "watcher" else parts
+
+    def observe(self, agent):
+        self.__dict__.setdefault("cues", {})[agent] = cue = self.random.integers(2)
+        return np.array([cue], np.float32)
+
+    def pay(self, actions):
+        def earned(action, cue):
+            if not isinstance(action, dict):
+                return float(action == cue)
+            return (action["lever"] == cue) - float(action["force"][0] - cue + 0.5) ** 2
+
+        return {agent: earned(action, self.cues[agent]) for agent, action in actions.items()}
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "settings"),
+    [
+        ("mpo", {}),
+        slow("sac", {"rewards": "team"}),
+        slow("sac", {"critic_view": "own", "recurrent": True}),
+        slow("dmpo", {"critic_view": "own", "temperature": "learnt", "m_steps": 2}),
+        slow("mog-mpo", {"rewards": "team", "bootstrap": "mean"}),
+    ],
+)
+def test_mpo_and_sac_learn_teams_whose_actions_have_several_parts(algorithm, settings):
+    run = train_to(2.9, algorithm, Levers, 12_000, hidden=(32, 32), **settings)
+    assert run.evaluate(episodes=40)["mean_return"] > 2.8
 
 
 def test_histograms_and_norms_are_labelled_by_team_and_network():

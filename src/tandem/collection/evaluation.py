@@ -15,6 +15,7 @@ from tandem.collection.compiled_evaluation import BLAME, CompiledPlayer
 from tandem.collection.controller import Controller
 from tandem.envs.adapters.gymnasium_vector import GymVector
 from tandem.envs.factory import EnvFactory
+from tandem.envs.opponents import Opponents
 from tandem.envs.protocol import BatchedEnv, BatchStep
 from tandem.errors import UsageError
 from tandem.learn.actor import Actor, ActorState, Weights
@@ -213,6 +214,12 @@ class Evaluator:
 def as_scored(interface: Interface) -> Interface:
     """With the opponents that its run is scored against."""
     return interface.against(scoring_opponent(interface.settings, interface.spaces.task))
+
+
+def require_fitting_opponents(interface: Interface) -> None:
+    """Before training, and not only at its first evaluation."""
+    if seating := as_scored(interface).seating:
+        Opponents(seating, interface.spaces, {agent: agent for agent in interface.spaces.agents})
 
 
 def _episode_seed(

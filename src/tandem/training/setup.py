@@ -13,7 +13,7 @@ import jax
 from tandem.builder.recipe import Recipe
 from tandem.collection.collector import LocalCollector
 from tandem.collection.compiled import CompiledSource
-from tandem.collection.evaluation import Evaluator, require_same_spaces
+from tandem.collection.evaluation import Evaluator, require_fitting_opponents, require_same_spaces
 from tandem.collection.source import Source
 from tandem.envs.compiled import CompiledEnv
 from tandem.envs.factory import EnvFactory
@@ -172,4 +172,5 @@ def _evaluation_factory(actor: Actor, factory: EnvFactory) -> tuple[EnvFactory, 
         return factory, False
     if settings.eval_every != 0:
         require_same_spaces(actor, factory)
+        require_fitting_opponents(actor.interface)
     return factory, settings.eval_every != 0
