@@ -2,7 +2,9 @@ import importlib.metadata
 import os
 import signal
 
-# Set before either library is imported: on their defaults they reach beyond the machine.
+# Set before these libraries are imported: on their defaults they reach beyond the machine.
+os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "MLFLOW_DISABLE_TELEMETRY": "true"}
+os.environ.pop("MLFLOW_TRACKING_URI", None)
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 

@@ -7,6 +7,7 @@ from gymnasium import spaces
 from tandem.builder.recipe import Recipe
 from tandem.policy import Policy
 from tandem.settings.names import settings_named
+from tandem.settings.teams import TeamCritics
 from tandem.spaces.description import AgentSpaces, EnvSpaces
 
 VECTOR = spaces.Box(-5, 5, (3,))
@@ -41,7 +42,7 @@ def fitting_spaces(name):
         for env in (*one, team_spaces(False), team_spaces(True))
         if not settings_named(name).misfit(env.task)
     ]
-    return fits[-2:]
+    return fits[:3] if isinstance(settings_named(name), TeamCritics) else fits[-2:]
 
 
 def random_policy(algorithm, env_spaces, **settings):

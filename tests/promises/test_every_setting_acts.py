@@ -300,7 +300,7 @@ STOPPING = {
 def test_every_setting_is_listed_here():
     declared = {name for family, _ in ALGORITHMS.values() for name in family.fields()}
     listed = {name for _, changes in LEARNING + SITUATIONS for name in changes}
-    assert declared == listed | set(RUNNING) | set(STOPPING)
+    assert declared == listed | set(RUNNING) | set(STOPPING) | {"trackers"}  # see training/test_trackers.py
 
 
 def fingerprint(algorithm, task, settings):

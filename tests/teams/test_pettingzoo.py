@@ -178,7 +178,7 @@ SCOUTS = ["scout_0", "scout_1"]
         ("vdn", lambda: Match(discrete=True), {}, "'vdn' needs several agents.*dqn"),
         ("mappo", Match, {}, "'mappo' needs several agents.* ppo"),
         ("maddpg", Match, {}, "'maddpg' needs several agents.* ddpg"),
-        ("sac", Expedition, {}, "'sac' controls one agent.*qmix"),
+        ("td3", Expedition, {}, "'td3' controls one agent.*qmix"),
         ("iql", Expedition, {"teams": {"all": [*SCOUTS, "carrier"]}}, "'carrier' has other spaces.*separate"),
         ("iql", Expedition, {"teams": {"scouts": SCOUTS}}, "'carrier' is missing from 'teams'"),
         ("iql", Expedition, {"teams": {"s": SCOUTS, "c": ["carier"]}}, "Did you mean 'carrier'"),

@@ -33,6 +33,7 @@ from tandem.storage.folder import RunFolder
 from tandem.storage.migrations import migrate_arrays, with_added_arrays
 from tandem.training import start
 from tandem.training.demonstrations import load_demonstrations
+from tandem.training.logs.trackers import require_trackers
 from tandem.training.recorder import Recorder
 from tandem.training.runtime import Progress, Runtime
 from tandem.training.start_from import starting_point
@@ -89,6 +90,9 @@ class Agent:
         earlier = folder if folder and folder.holds_run else None
         recipe = recipe if earlier else with_fixed_networks(recipe, action_space)
         recipe = start.settle_recipe(recipe, folder, resume)
+        if recipe.settings.trackers and folder is None:
+            raise UsageError("An Agent logs only with a folder, so 'trackers' need 'out'.")
+        require_trackers(recipe.settings.trackers)
         spaces = start.spaces_to_train_for(
             earlier, spaces_of(observation_space, action_space, recipe.settings), recipe.settings
         )

@@ -71,8 +71,9 @@ def preference_from(words: Sequence[str] | None) -> Any:
 class TrainingParser(Parser):
     """ALGO, ENV and the flags of `train`, where any flag that is not declared is a setting."""
 
-    def __init__(self, command: str, description: str) -> None:
-        usage = f"tandem {command} ALGO ENV [options] [--SETTING VALUE ...]"
+    def __init__(self, command: str, description: str, *other_forms: str) -> None:
+        forms = ("ALGO ENV", *other_forms)
+        usage = "\n       ".join(f"tandem {command} {form} [options] [--SETTING VALUE ...]" for form in forms)
         super().__init__(command, description, add_help=False, usage=usage)
         self.add_argument(
             "algorithm", metavar="ALGO", nargs="?", help=f"{', '.join(ALGORITHMS)}, or file.py:build"
@@ -95,6 +96,10 @@ class TrainingParser(Parser):
         add_columns(self)
         self.add_argument("-h", "--help", action="store_true", help="after ALGO, list its settings too")
 
+    def first_algorithm(self, options: argparse.Namespace) -> str:
+        """The one by whose settings the flags are read."""
+        return options.algorithm
+
     def parse(self, arguments: Sequence[str]) -> tuple[argparse.Namespace, dict[str, Any]]:
         """The declared arguments, and the settings from the file and the flags."""
         declared, flags = _split_flags(arguments, self.flags - COLUMN_FLAGS)
@@ -104,7 +109,7 @@ class TrainingParser(Parser):
             self.exit()
         if options.algorithm is None or (options.env is None and not options.help):
             self.error("give an algorithm and an environment before the settings, e.g. `mpo Pendulum-v1`")
-        family = type(Recipe.of(options.algorithm).settings)
+        family = type(Recipe.of(self.first_algorithm(options)).settings)
         # A user's own algorithm may have a setting with the name of one of those.
         columns = [
             pair
@@ -119,7 +124,7 @@ class TrainingParser(Parser):
         settings = read_settings(options.config[0], family) if options.config else {}
         settings |= _flag_settings(family, flags)
         if options.help:
-            print(self.format_help() + "\n" + _describe(Recipe.of(options.algorithm, settings)))
+            print(self.format_help() + "\n" + _describe(Recipe.of(self.first_algorithm(options), settings)))
             self.exit()
         return options, settings
 

@@ -3,8 +3,10 @@
 import sys
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 from tandem.cli.parsing import Parser, with_negative_numbers
+from tandem.errors import UsageError
 
 
 def add_reference_point(parser: Parser) -> None:
@@ -15,6 +17,24 @@ def add_reference_point(parser: Parser) -> None:
         metavar="X",
         help="where the hypervolume is measured from (default: a little below the worst returns)",
     )
+
+
+def add_score_ranges(parser: Parser) -> None:
+    parser.add_argument(
+        "--score-range",
+        nargs=3,
+        action="append",
+        default=[],
+        metavar=("ENV", "LOW", "HIGH"),
+        help="the scores that count as 0 and 1 on ENV (default: the lowest and highest logged)",
+    )
+
+
+def score_ranges_from(given: Sequence[Sequence[str]]) -> dict[str, Any]:
+    ranges = {env: ends for env, *ends in given}
+    if len(ranges) < len(given):
+        raise UsageError("--score-range names an environment twice: keep one.")
+    return ranges
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -28,10 +48,11 @@ def main(arguments: Sequence[str]) -> None:
         "--pareto", action="store_true", help="draw the front of runs with several objectives"
     )
     add_reference_point(parser)
+    add_score_ranges(parser)
     parser.add_argument(
         "--out",
         metavar="FILE",
-        help=".png, .svg, .pdf, or .html for a report (default: curves.png or front.png)",
+        help=".png, .svg, .pdf, .html for a report, or .json for scores (default: curves.png or front.png)",
     )
     options = parser.parse_intermixed_args(with_negative_numbers(arguments))
 
@@ -48,6 +69,7 @@ def main(arguments: Sequence[str]) -> None:
             pareto=options.pareto,
             ref_point=options.ref_point,
             out=out,
+            score_ranges=score_ranges_from(options.score_range),
         )
         if options.pareto:
             front = Front.of(read_runs(options.dirs))

@@ -1,23 +1,34 @@
 """`tandem sweep`."""
 
+import argparse
 import json
+import os
+import re
 import shlex
 import sys
 from collections.abc import Sequence
 
 from tandem.cli.parsing import TrainingParser
-from tandem.cli.plot import add_reference_point
+from tandem.cli.plot import add_reference_point, add_score_ranges, score_ranges_from
+from tandem.cli.study_file import StudyFile
 from tandem.cli.tables import env_or_logs
 from tandem.errors import RunError, UsageError
+from tandem.settings.files import is_settings_file
+
+
+class _SweepParser(TrainingParser):
+    def first_algorithm(self, options: argparse.Namespace) -> str:
+        return _listed(options.algorithm)[0]
 
 
 def main(arguments: Sequence[str]) -> None:
-    parser = TrainingParser(
-        "sweep", "Train several seeds and settings side by side. Finished runs are skipped."
+    parser = _SweepParser(
+        "sweep",
+        "Train several seeds, settings, algorithms and environments side by side. Finished runs are skipped.",
+        "ALGO,ALGO ENV,ENV",
+        "STUDY.yaml",
     )
-    parser.add_argument(
-        "--seeds", type=int, default=1, metavar="N", help="how many, from --seed on (default: 1)"
-    )
+    parser.add_argument("--seeds", type=int, metavar="N", help="how many, from --seed on (default: 1)")
     parser.add_argument(
         "--vary",
         nargs="+",
@@ -28,31 +39,56 @@ def main(arguments: Sequence[str]) -> None:
     )
     parser.add_argument("--jobs", type=int, metavar="N", help="runs at a time (default: one for each core)")
     add_reference_point(parser)
+    add_score_ranges(parser)
+    is_file = bool(arguments) and not arguments[0].startswith("-") and is_settings_file(arguments[0])
+    study = StudyFile.read(arguments[0]) if is_file else None
+    if study:
+        arguments = [next(iter(study.algorithms)), next(iter(study.envs)), *arguments[1:]]
     options, settings = parser.parse(arguments)
     vary = _varied(options.vary)
     flags = {word.partition("=")[0][2:].replace("-", "_") for word in arguments if word.startswith("--")}
     settings = {name: value for name, value in settings.items() if name in flags or name not in vary}
+    if study:
+        study = study.giving_way_to({*settings, *vary})
+    else:
+        study = StudyFile(_each(_listed(options.algorithm)), _each(_listed(options.env)))
+    sources = [env_or_logs(argparse.Namespace(**vars(options) | {"env": name})) for name in study.envs]
 
     from tandem.sweeps.sweep import sweep
 
     runs = sweep(
-        options.algorithm,
-        env_or_logs(options),
-        seeds=options.seeds,
-        vary=vary,
+        dict(study.algorithms.items()),
+        dict(zip(sources, study.envs.values(), strict=True)),
+        seeds=study.seeds if options.seeds is None else options.seeds,
+        vary=study.vary | vary,
         out=options.out,
         resume=options.resume,
         jobs=options.jobs,
         ref_point=options.ref_point,
-        **settings,
+        score_ranges=study.score_ranges | score_ranges_from(options.score_range),
+        **study.settings | settings,
     )
     folder = shlex.quote(str(runs.dir))
-    print(f"Compare the runs with: tandem plot {folder} --out report.html", file=sys.stderr)
+    if len(study.algorithms) == len(study.envs) == 1:
+        print(f"Compare the runs with: tandem plot {folder} --out report.html", file=sys.stderr)
     if runs.failures:
         raise RunError(
             f"{len(runs.failures)} of {len(runs) + len(runs.failures)} runs failed. "
             f"To try them again, repeat the command with --out {folder} --resume."
         )
+
+
+def _listed(text: str) -> list[str]:
+    """Names between commas. A file's name may have one, and so may a game's parameters in brackets."""
+    if os.path.isfile(re.sub(r":\w+$", "", text)):  # noqa: PTH113 (a Path raises if the text is long)
+        return [text]
+    return [name.strip() for name in re.split(r",(?![^(]*\))", text) if name.strip()] or [text]
+
+
+def _each(names: Sequence[str]) -> dict[str, dict[str, object]]:
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise UsageError(f"'{repeated[0]}' is given twice: keep one.")
+    return {name: {} for name in names}
 
 
 def _varied(words: Sequence[str]) -> dict[str, list[object]]:

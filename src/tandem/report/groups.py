@@ -60,8 +60,11 @@ def _code(run: Run) -> str:
 
 
 def env_name(run: Run) -> str:
+    return task_name(run.description["env_label"])
+
+
+def task_name(label: str) -> str:
     """Without the folders of a file.py:make_env, which vary from machine to machine."""
-    label = run.description["env_label"]
     return label.replace("\\", "/").rpartition("/")[2] if ".py:" in label else label
 
 

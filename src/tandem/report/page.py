@@ -1,21 +1,21 @@
-"""The report: one HTML file with no scripts and no links, in which every name is only ever text."""
+"""The report: one HTML file with no scripts and no links."""
 
 from __future__ import annotations
 
-import base64
-from collections.abc import Iterable, Sequence
-from html import escape
+from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from tandem.report import figures
 from tandem.report.curves import draw_curves, metric_names
 from tandem.report.front import draw_front, front_groups
 from tandem.report.groups import Group, differing, facts
+from tandem.report.markup import number, picture, table, tag
 from tandem.report.pareto import Front, point_text
 from tandem.report.runs import logged_steps, short_names
 from tandem.report.statistics import bootstrap
+from tandem.report.study import Study
+from tandem.report.study_page import aggregate_sections, verdict_section
 from tandem.training.front_measures import expected_utility
 from tandem.training.run import Run
 
@@ -33,6 +33,8 @@ p { color: #555; margin: .3rem 0 .8rem }
 img { max-width: 100% } .table { overflow-x: auto; overflow-wrap: normal }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { text-align: left; vertical-align: top; padding: .3rem 1.4rem .3rem 0; border-bottom: 1px solid #ddd }
+.verdict { border-left: 4px solid #0072b2; background: #f3f8fb; padding: .5rem 1rem; margin: 1rem 0 }
+.verdict p { color: #222; margin: .3rem 0 } .verdict p:first-child { font-weight: 600; font-size: 1.1rem }
 th { border-color: #888 } summary { cursor: pointer; margin: .8rem 0 .3rem }
 </style>
 """
@@ -49,22 +51,25 @@ def report(
     x: str,
     front: Front | None,
     ref_point: Sequence[float] | None,
+    study: Study | None,
 ) -> str:
     runs = [run for group in groups for run in group.runs]
     algorithms = dict.fromkeys(run.description["algorithm"] for run in runs)
     title = f"{', '.join(algorithms)} on {', '.join(dict.fromkeys(group.env for group in groups))}"
     unfinished = sum(not run.finished for run in runs)
     parts = [
-        _tag("title", title),
-        _tag("h1", title),
-        _tag(
+        tag("title", title),
+        tag("h1", title),
+        *(verdict_section(study) if study else []),
+        tag(
             "p",
             f"{len(runs)} run{'s' * (len(runs) > 1)}"
             + (f", {unfinished} unfinished." if unfinished else "."),
         ),
+        *(aggregate_sections(study) if study else []),
         *(_front(front, front.reference(ref_point)) if front else []),
-        _tag("h2", "Learning curves"),
-        _picture(curves, f"Curves of {', '.join(metrics)}"),
+        tag("h2", "Learning curves"),
+        picture(curves, f"Curves of {', '.join(metrics)}"),
         *_scores(groups, metrics),
         *_settings(groups),
         *_diagnostics(groups, metric_names(runs), x),
@@ -76,19 +81,19 @@ def report(
 def _front(front: Front, reference: np.ndarray) -> list[str]:
     best, names, groups = front.best(), short_names(front.runs), front_groups(front)
     rows = [
-        [names[run], preference, *map(_number, point)]
+        [names[run], preference, *map(number, point)]
         for run, preference, point in zip(best.runs, best.preferences, best.points, strict=True)
     ]
     fronts = [front.among(group.runs) for group in groups]
     measures = [
-        [group.label, _number(own.hypervolume(reference)), _number(expected_utility(own.points))]
+        [group.label, number(own.hypervolume(reference)), number(expected_utility(own.points))]
         for group, own in zip(groups, fronts, strict=True)
     ]
     return [
-        _tag("h2", "Pareto front"),
-        _picture(draw_front(front, reference), f"The front, with {front.measures(reference)}"),
-        _table(["Group", f"Hypervolume from {point_text(reference)}", "Expected utility"], measures),
-        _table(["Run on the front", "Preference", *front.objectives], rows),
+        tag("h2", "Pareto front"),
+        picture(draw_front(front, reference), f"The front, with {front.measures(reference)}"),
+        table(["Group", f"Hypervolume from {point_text(reference)}", "Expected utility"], measures),
+        table(["Run on the front", "Preference", *front.objectives], rows),
     ]
 
 
@@ -101,13 +106,13 @@ def _scores(groups: Sequence[Group], metrics: Sequence[str]) -> list[str]:
         steps = f"{most:,}" if fewest == most else f"{fewest:,} to {most:,}"
         rows.append([name, count, steps, *(_score(group.runs, metric) for metric in metrics)])
     return [
-        _tag("h2", "Final scores"),
-        _tag(
+        tag("h2", "Final scores"),
+        tag(
             "p",
             "The mean of each run's last value, with its 95% bootstrap interval over runs. "
             "With fewer than about ten runs, such intervals are too narrow.",
         ),
-        _table(["Group", "Runs", "Steps", *metrics], rows),
+        table(["Group", "Runs", "Steps", *metrics], rows),
     ]
 
 
@@ -115,23 +120,17 @@ def _score(runs: Sequence[Run], metric: str) -> str:
     values = np.array([run.series(metric)[1][-1] for run in runs if metric in run.metric_names])
     if len(values) == 0:
         return "–"
-    mean, low, high = map(_number, bootstrap(values))
+    mean, low, high = map(number, bootstrap(values))
     text = mean if len(values) == 1 else f"{mean} [{low}, {high}]"
     return text if len(values) == len(runs) else f"{text} from {len(values)} of the runs"
 
 
 def _settings(groups: Sequence[Group]) -> list[str]:
-    tables = [[facts(run) for run in group.runs] for group in groups]
-    everyone = [table for group_tables in tables for table in group_tables]
+    by_group = [[facts(run) for run in group.runs] for group in groups]
+    everyone = [known for members in by_group for known in members]
     apart = differing(everyone)
     rows = [
-        [
-            name,
-            *(
-                ", ".join(dict.fromkeys(table.get(name, "–") for table in group_tables))
-                for group_tables in tables
-            ),
-        ]
+        [name, *(", ".join(dict.fromkeys(known.get(name, "–") for known in members)) for members in by_group)]
         for name in apart
     ]
     header = ["Setting", *_names(groups)]
@@ -139,10 +138,10 @@ def _settings(groups: Sequence[Group]) -> list[str]:
         header, *rows = map(list, zip(["Group", *header[1:]], *rows, strict=True))
     shared = [[name, value] for name, value in everyone[0].items() if name not in apart]
     return [
-        _tag("h2", "Settings that differ"),
-        _table(header, rows) if apart else _tag("p", "None."),
+        tag("h2", "Settings that differ"),
+        table(header, rows) if apart else tag("p", "None."),
         "<details><summary>Settings that all runs share</summary>",
-        _table(["Setting", "Value"], shared),
+        table(["Setting", "Value"], shared),
         "</details>",
     ]
 
@@ -153,9 +152,9 @@ def _diagnostics(groups: Sequence[Group], known: Sequence[str], x: str) -> list[
     if not metrics:
         return []
     return [
-        _tag("h2", "MPO's diagnostics" if mpo else "Diagnostics"),
-        _tag("p", _DIAGNOSTICS) if mpo else "",
-        _picture(draw_curves(groups, metrics, x), f"Curves of {', '.join(metrics)}"),
+        tag("h2", "MPO's diagnostics" if mpo else "Diagnostics"),
+        tag("p", _DIAGNOSTICS) if mpo else "",
+        picture(draw_curves(groups, metrics, x), f"Curves of {', '.join(metrics)}"),
     ]
 
 
@@ -171,31 +170,9 @@ def _runs(groups: Sequence[Group], runs: Sequence[Run]) -> list[str]:
         for group, name in zip(groups, _names(groups), strict=True)
         for run in group.runs
     ]
-    return [_tag("h2", "Runs"), _table(["Folder", "Group", "Steps", "Seconds of training"], rows)]
+    return [tag("h2", "Runs"), table(["Folder", "Group", "Steps", "Seconds of training"], rows)]
 
 
 def _names(groups: Sequence[Group]) -> list[str]:
     several = len({group.env for group in groups}) > 1
     return [f"{group.label} on {group.env}" if several else group.label for group in groups]
-
-
-def _number(value: ArrayLike) -> str:
-    number = np.asarray(value).item()
-    return f"{number:,.0f}" if abs(number) >= 1000 else f"{number:.4g}"
-
-
-def _tag(name: str, text: str) -> str:
-    return f"<{name}>{escape(text)}</{name}>"
-
-
-def _table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
-    lines = [
-        "".join(_tag("th", cell) for cell in header),
-        *("".join(_tag("td", cell) for cell in row) for row in rows),
-    ]
-    return '<div class="table"><table>\n' + "".join(f"<tr>{line}</tr>\n" for line in lines) + "</table></div>"
-
-
-def _picture(figure: figures.Figure, description: str) -> str:
-    content = base64.b64encode(figures.rendered(figure, "svg")).decode()
-    return f'<img alt="{escape(description)}" src="data:image/svg+xml;base64,{content}">'

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 
@@ -16,10 +16,11 @@ from tandem.report.output import output_file
 from tandem.report.page import report
 from tandem.report.pareto import Front, own_front, why_no_front
 from tandem.report.runs import read_runs
-from tandem.storage.files import write_whole
+from tandem.report.study import NoStudy, Study
+from tandem.storage.files import write_json, write_whole
 from tandem.training.run import is_conditioned_run
 
-_ENDINGS = (".png", ".svg", ".pdf", ".html")
+_ENDINGS = (".png", ".svg", ".pdf", ".html", ".json")
 
 
 def plot(
@@ -29,6 +30,7 @@ def plot(
     pareto: bool = False,
     ref_point: Sequence[float] | None = None,
     out: str | PathLike[str] | None = None,
+    score_ranges: Mapping[str, Sequence[float]] | None = None,
 ) -> figures.Figure:
     """Draw learning curves or a Pareto front, or write a whole report.
 
@@ -38,7 +40,10 @@ def plot(
         x: "step" or "time".
         pareto: Draw the front of runs with several objectives.
         ref_point: Where the front's hypervolume is measured from.
-        out: A file to write: .png, .svg or .pdf for the picture, or .html for a report.
+        out: A file to write: .png, .svg or .pdf for the picture, .html for a report, or .json for the
+            scores of several methods or tasks, with their aggregates.
+        score_ranges: For those aggregates, the scores that count as 0 and 1, by environment. The default is
+            the lowest and the highest that were logged there.
 
     Returns:
         The Matplotlib figure, which a notebook shows.
@@ -47,7 +52,12 @@ def plot(
         tandem.plot("runs/pendulum", metric="critic/q", out="values.png")
     """
     path = None if out is None else output_file(out, _ENDINGS)
-    is_report = path is not None and path.suffix.lower() == ".html"
+    ending = path.suffix.lower() if path else None
+    is_report, is_scores = ending == ".html", ending == ".json"
+    if score_ranges and not (is_report or is_scores):
+        raise UsageError("Score ranges are for aggregates: write a .html or .json file, or leave them out.")
+    if is_scores and (pareto or metric or x != "step"):
+        raise UsageError("A .json file holds final scores alone: leave out --metric, --x and --pareto.")
     if x not in X_LABELS:
         raise UsageError(f"'x' cannot be {x!r}: choose from {', '.join(X_LABELS)}.")
     if ref_point is not None and not (pareto or is_report):
@@ -67,13 +77,23 @@ def plot(
     if left_out := [str(run.dir) for run in saved if not set(metrics) & set(run.metric_names)]:
         warnings.warn(f"Left out, having no {' or '.join(metrics)}: {', '.join(left_out)}.", stacklevel=2)
     curves = draw_curves(groups, metrics, x)
-    if path is None or not is_report:
+    if path is None or not (is_report or is_scores):
         return _written(curves, path)
+
+    try:
+        study = Study.of(groups, score_ranges)
+    except NoStudy:
+        if is_scores or score_ranges:
+            raise
+        study = None
+    if study and is_scores:
+        write_json(path, study.to_json())
+        return curves
 
     several_points = sum(not is_conditioned_run(run) for run in saved) > 1 or any(map(own_front, saved))
     has_front = pareto or ref_point is not None or (several_points and not why_no_front(saved))
     whole = Front.of(saved) if has_front else None
-    write_whole(path, report(groups, metrics, curves, x, whole, ref_point).encode(errors="replace"))
+    write_whole(path, report(groups, metrics, curves, x, whole, ref_point, study).encode(errors="replace"))
     return draw_front(whole, whole.reference(ref_point)) if whole and pareto else curves
 
 

@@ -148,6 +148,9 @@ class Settings(Schema):
         None, "Steps between rows of metrics; by default a fiftieth of the run.", resumable=True
     )
     histograms: bool = setting(False, "Log each group's weights and gradients too.", resumable=True)
+    trackers: tuple[Literal["wandb", "mlflow"], ...] = setting(
+        (), "Where metrics and settings go, besides the run's folder.", resumable=True
+    )
     progress: bool = setting(True, "Show progress on standard error.", resumable=True)
     checkpoint_every: Natural | None = setting(
         None,

@@ -135,6 +135,8 @@ class DDPG(ddpg.DDPG):
         log_every (int | None, default None): Steps between rows of metrics; by default a fiftieth of
             the run.
         histograms (bool, default False): Log each group's weights and gradients too.
+        trackers (tuple[Literal['wandb', 'mlflow'], ...], default ()): Where metrics and settings go,
+            besides the run's folder.
         progress (bool, default True): Show progress on standard error.
         checkpoint_every (int | None, default None): Steps between checkpoints: 0 for only the last; by
             default a fifth of the run, or ten minutes if sooner.
@@ -249,6 +251,7 @@ class DDPG(ddpg.DDPG):
         info_sums: tuple[str, ...] = (),
         log_every: int | None = None,
         histograms: bool = False,
+        trackers: tuple[Literal["wandb", "mlflow"], ...] = (),
         progress: bool = True,
         checkpoint_every: int | None = None,
         keep_checkpoints: int = 2,
@@ -281,6 +284,12 @@ class MADDPG(maddpg.MADDPG):
         num_envs (int, default 16): Copies of the environment (per worker, with workers).
         recurrent (bool, default False): Give the policy a memory.
         env_kwargs (dict[str, Any] | None, default None): Arguments for the environment's maker.
+        opponent (Any, default None): Who plays the other seats: self (the default in a turn-based
+            game), random, a run's folder or file.py:function; or one of those for each team or agent.
+        eval_opponent (Any, default None): The same, in evaluations; by default `opponent`, with random
+            for self.
+        pool_size (int, default 10): Past policies that self-play keeps; it adds one 50 times in a run.
+        pool_share (float, default 0.25): The share of self-play's episodes against a past policy.
         atari_preprocessing (bool, default True): Give an ALE/... game the standard preprocessing, with
             frame_stack=4 and reward_clip=1.
         several_agents (bool | None, default None): Whether Tuple spaces have an entry for each agent;
@@ -404,6 +413,8 @@ class MADDPG(maddpg.MADDPG):
         log_every (int | None, default None): Steps between rows of metrics; by default a fiftieth of
             the run.
         histograms (bool, default False): Log each group's weights and gradients too.
+        trackers (tuple[Literal['wandb', 'mlflow'], ...], default ()): Where metrics and settings go,
+            besides the run's folder.
         progress (bool, default True): Show progress on standard error.
         checkpoint_every (int | None, default None): Steps between checkpoints: 0 for only the last; by
             default a fifth of the run, or ten minutes if sooner.
@@ -441,6 +452,10 @@ class MADDPG(maddpg.MADDPG):
         num_envs: int = 16,
         recurrent: bool = False,
         env_kwargs: dict[str, Any] | None = None,
+        opponent: Any = None,
+        eval_opponent: Any = None,
+        pool_size: int = 10,
+        pool_share: float = 0.25,
         atari_preprocessing: bool = True,
         several_agents: bool | None = None,
         action_range: tuple[float, float] | None = None,
@@ -522,6 +537,7 @@ class MADDPG(maddpg.MADDPG):
         info_sums: tuple[str, ...] = (),
         log_every: int | None = None,
         histograms: bool = False,
+        trackers: tuple[Literal["wandb", "mlflow"], ...] = (),
         progress: bool = True,
         checkpoint_every: int | None = None,
         keep_checkpoints: int = 2,
@@ -554,6 +570,15 @@ class MPO(mpo.MPO):
         num_envs (int, default 4): Copies of the environment (per worker, with workers).
         recurrent (bool, default False): Give the policy a memory.
         env_kwargs (dict[str, Any] | None, default None): Arguments for the environment's maker.
+        opponent (Any, default None): Who plays the other seats: self (the default in a turn-based
+            game), random, a run's folder or file.py:function; or one of those for each team or agent.
+        eval_opponent (Any, default None): The same, in evaluations; by default `opponent`, with random
+            for self.
+        pool_size (int, default 10): Past policies that self-play keeps; it adds one 50 times in a run.
+        pool_share (float, default 0.25): The share of self-play's episodes against a past policy.
+        critic_view (Literal['own', 'global'], default 'own'): What a critic sees: its agent's
+            observation and action, or the state and all actions too. The default is global where
+            several agents act at once. One of: own, global.
         atari_preprocessing (bool, default True): Give an ALE/... game the standard preprocessing, with
             frame_stack=4 and reward_clip=1.
         several_agents (bool | None, default None): Whether Tuple spaces have an entry for each agent;
@@ -637,6 +662,12 @@ class MPO(mpo.MPO):
             several objectives one reward, in order or by name.
         cost_limits (dict[str, float] | None, default None): Limits on the mean over episodes of the sum
             of a value of `info`, e.g. {"wear": 2.5}.
+        teams (dict[str, tuple[str, ...]] | Literal['shared', 'separate'], default 'shared'): Who shares
+            weights: agents with equal spaces, none, or lists of agents by team name.
+        team_reward (Literal['sum', 'mean'], default 'sum'): How agents' rewards combine, in training
+            and logs. One of: sum, mean.
+        rewards (Literal['individual', 'team'], default 'individual'): Whose reward an agent learns
+            from: its own, or all agents' as `team_reward` combines them. One of: individual, team.
         frame_stack (int, default 1): How many of the latest observations the policy sees.
         critic_only (tuple[str, ...], default ()): Observation keys that the policy never sees.
         max_items (int | None, default None): The length to which `Sequence` observations are padded.
@@ -704,6 +735,8 @@ class MPO(mpo.MPO):
         log_every (int | None, default None): Steps between rows of metrics; by default a fiftieth of
             the run.
         histograms (bool, default False): Log each group's weights and gradients too.
+        trackers (tuple[Literal['wandb', 'mlflow'], ...], default ()): Where metrics and settings go,
+            besides the run's folder.
         progress (bool, default True): Show progress on standard error.
         checkpoint_every (int | None, default None): Steps between checkpoints: 0 for only the last; by
             default a fifth of the run, or ten minutes if sooner.
@@ -741,6 +774,11 @@ class MPO(mpo.MPO):
         num_envs: int = 4,
         recurrent: bool = False,
         env_kwargs: dict[str, Any] | None = None,
+        opponent: Any = None,
+        eval_opponent: Any = None,
+        pool_size: int = 10,
+        pool_share: float = 0.25,
+        critic_view: Literal["own", "global"] = "own",
         atari_preprocessing: bool = True,
         several_agents: bool | None = None,
         action_range: tuple[float, float] | None = None,
@@ -793,6 +831,9 @@ class MPO(mpo.MPO):
         objectives: Any = (),
         reward_weights: tuple[float, ...] | dict[str, float] | None = None,
         cost_limits: dict[str, float] | None = None,
+        teams: dict[str, tuple[str, ...]] | Literal["shared", "separate"] = "shared",
+        team_reward: Literal["sum", "mean"] = "sum",
+        rewards: Literal["individual", "team"] = "individual",
         frame_stack: int = 1,
         critic_only: tuple[str, ...] = (),
         max_items: int | None = None,
@@ -840,6 +881,7 @@ class MPO(mpo.MPO):
         info_sums: tuple[str, ...] = (),
         log_every: int | None = None,
         histograms: bool = False,
+        trackers: tuple[Literal["wandb", "mlflow"], ...] = (),
         progress: bool = True,
         checkpoint_every: int | None = None,
         keep_checkpoints: int = 2,
@@ -873,6 +915,12 @@ class PPO(ppo.PPO):
         num_envs (int, default 8): Copies of the environment (per worker, with workers).
         recurrent (bool, default False): Give the policy a memory.
         env_kwargs (dict[str, Any] | None, default None): Arguments for the environment's maker.
+        opponent (Any, default None): Who plays the other seats: self (the default in a turn-based
+            game), random, a run's folder or file.py:function; or one of those for each team or agent.
+        eval_opponent (Any, default None): The same, in evaluations; by default `opponent`, with random
+            for self.
+        pool_size (int, default 10): Past policies that self-play keeps; it adds one 50 times in a run.
+        pool_share (float, default 0.25): The share of self-play's episodes against a past policy.
         atari_preprocessing (bool, default True): Give an ALE/... game the standard preprocessing, with
             frame_stack=4 and reward_clip=1.
         several_agents (bool | None, default None): Whether Tuple spaces have an entry for each agent;
@@ -972,6 +1020,8 @@ class PPO(ppo.PPO):
         log_every (int | None, default None): Steps between rows of metrics; by default a fiftieth of
             the run.
         histograms (bool, default False): Log each group's weights and gradients too.
+        trackers (tuple[Literal['wandb', 'mlflow'], ...], default ()): Where metrics and settings go,
+            besides the run's folder.
         progress (bool, default True): Show progress on standard error.
         checkpoint_every (int | None, default None): Steps between checkpoints: 0 for only the last; by
             default a fifth of the run, or ten minutes if sooner.
@@ -1007,6 +1057,10 @@ class PPO(ppo.PPO):
         num_envs: int = 8,
         recurrent: bool = False,
         env_kwargs: dict[str, Any] | None = None,
+        opponent: Any = None,
+        eval_opponent: Any = None,
+        pool_size: int = 10,
+        pool_share: float = 0.25,
         atari_preprocessing: bool = True,
         several_agents: bool | None = None,
         action_range: tuple[float, float] | None = None,
@@ -1069,6 +1123,7 @@ class PPO(ppo.PPO):
         info_sums: tuple[str, ...] = (),
         log_every: int | None = None,
         histograms: bool = False,
+        trackers: tuple[Literal["wandb", "mlflow"], ...] = (),
         progress: bool = True,
         checkpoint_every: int | None = None,
         keep_checkpoints: int = 2,
@@ -1100,6 +1155,12 @@ class QLearning(q_learning.QLearning):
         num_envs (int, default 16): Copies of the environment (per worker, with workers).
         recurrent (bool, default False): Give the policy a memory.
         env_kwargs (dict[str, Any] | None, default None): Arguments for the environment's maker.
+        opponent (Any, default None): Who plays the other seats: self (the default in a turn-based
+            game), random, a run's folder or file.py:function; or one of those for each team or agent.
+        eval_opponent (Any, default None): The same, in evaluations; by default `opponent`, with random
+            for self.
+        pool_size (int, default 10): Past policies that self-play keeps; it adds one 50 times in a run.
+        pool_share (float, default 0.25): The share of self-play's episodes against a past policy.
         atari_preprocessing (bool, default True): Give an ALE/... game the standard preprocessing, with
             frame_stack=4 and reward_clip=1.
         several_agents (bool | None, default None): Whether Tuple spaces have an entry for each agent;
@@ -1206,6 +1267,8 @@ class QLearning(q_learning.QLearning):
         log_every (int | None, default None): Steps between rows of metrics; by default a fiftieth of
             the run.
         histograms (bool, default False): Log each group's weights and gradients too.
+        trackers (tuple[Literal['wandb', 'mlflow'], ...], default ()): Where metrics and settings go,
+            besides the run's folder.
         progress (bool, default True): Show progress on standard error.
         checkpoint_every (int | None, default None): Steps between checkpoints: 0 for only the last; by
             default a fifth of the run, or ten minutes if sooner.
@@ -1243,6 +1306,10 @@ class QLearning(q_learning.QLearning):
         num_envs: int = 16,
         recurrent: bool = False,
         env_kwargs: dict[str, Any] | None = None,
+        opponent: Any = None,
+        eval_opponent: Any = None,
+        pool_size: int = 10,
+        pool_share: float = 0.25,
         atari_preprocessing: bool = True,
         several_agents: bool | None = None,
         action_range: tuple[float, float] | None = None,
@@ -1311,6 +1378,7 @@ class QLearning(q_learning.QLearning):
         info_sums: tuple[str, ...] = (),
         log_every: int | None = None,
         histograms: bool = False,
+        trackers: tuple[Literal["wandb", "mlflow"], ...] = (),
         progress: bool = True,
         checkpoint_every: int | None = None,
         keep_checkpoints: int = 2,
@@ -1343,6 +1411,15 @@ class SAC(sac.SAC):
         num_envs (int, default 8): Copies of the environment (per worker, with workers).
         recurrent (bool, default False): Give the policy a memory.
         env_kwargs (dict[str, Any] | None, default None): Arguments for the environment's maker.
+        opponent (Any, default None): Who plays the other seats: self (the default in a turn-based
+            game), random, a run's folder or file.py:function; or one of those for each team or agent.
+        eval_opponent (Any, default None): The same, in evaluations; by default `opponent`, with random
+            for self.
+        pool_size (int, default 10): Past policies that self-play keeps; it adds one 50 times in a run.
+        pool_share (float, default 0.25): The share of self-play's episodes against a past policy.
+        critic_view (Literal['own', 'global'], default 'own'): What a critic sees: its agent's
+            observation and action, or the state and all actions too. The default is global where
+            several agents act at once. One of: own, global.
         atari_preprocessing (bool, default True): Give an ALE/... game the standard preprocessing, with
             frame_stack=4 and reward_clip=1.
         several_agents (bool | None, default None): Whether Tuple spaces have an entry for each agent;
@@ -1394,6 +1471,12 @@ class SAC(sac.SAC):
             several objectives one reward, in order or by name.
         cost_limits (dict[str, float] | None, default None): Limits on the mean over episodes of the sum
             of a value of `info`, e.g. {"wear": 2.5}.
+        teams (dict[str, tuple[str, ...]] | Literal['shared', 'separate'], default 'shared'): Who shares
+            weights: agents with equal spaces, none, or lists of agents by team name.
+        team_reward (Literal['sum', 'mean'], default 'sum'): How agents' rewards combine, in training
+            and logs. One of: sum, mean.
+        rewards (Literal['individual', 'team'], default 'individual'): Whose reward an agent learns
+            from: its own, or all agents' as `team_reward` combines them. One of: individual, team.
         frame_stack (int, default 1): How many of the latest observations the policy sees.
         critic_only (tuple[str, ...], default ()): Observation keys that the policy never sees.
         max_items (int | None, default None): The length to which `Sequence` observations are padded.
@@ -1461,6 +1544,8 @@ class SAC(sac.SAC):
         log_every (int | None, default None): Steps between rows of metrics; by default a fiftieth of
             the run.
         histograms (bool, default False): Log each group's weights and gradients too.
+        trackers (tuple[Literal['wandb', 'mlflow'], ...], default ()): Where metrics and settings go,
+            besides the run's folder.
         progress (bool, default True): Show progress on standard error.
         checkpoint_every (int | None, default None): Steps between checkpoints: 0 for only the last; by
             default a fifth of the run, or ten minutes if sooner.
@@ -1498,6 +1583,11 @@ class SAC(sac.SAC):
         num_envs: int = 8,
         recurrent: bool = False,
         env_kwargs: dict[str, Any] | None = None,
+        opponent: Any = None,
+        eval_opponent: Any = None,
+        pool_size: int = 10,
+        pool_share: float = 0.25,
+        critic_view: Literal["own", "global"] = "own",
         atari_preprocessing: bool = True,
         several_agents: bool | None = None,
         action_range: tuple[float, float] | None = None,
@@ -1529,6 +1619,9 @@ class SAC(sac.SAC):
         objectives: Any = (),
         reward_weights: tuple[float, ...] | dict[str, float] | None = None,
         cost_limits: dict[str, float] | None = None,
+        teams: dict[str, tuple[str, ...]] | Literal["shared", "separate"] = "shared",
+        team_reward: Literal["sum", "mean"] = "sum",
+        rewards: Literal["individual", "team"] = "individual",
         frame_stack: int = 1,
         critic_only: tuple[str, ...] = (),
         max_items: int | None = None,
@@ -1576,6 +1669,7 @@ class SAC(sac.SAC):
         info_sums: tuple[str, ...] = (),
         log_every: int | None = None,
         histograms: bool = False,
+        trackers: tuple[Literal["wandb", "mlflow"], ...] = (),
         progress: bool = True,
         checkpoint_every: int | None = None,
         keep_checkpoints: int = 2,

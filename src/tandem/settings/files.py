@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from tandem.errors import UsageError
+from tandem.errors import UsageError, naming
 from tandem.settings import storage
 from tandem.settings.common import Settings
 from tandem.settings.conversion import read_word
@@ -22,15 +22,33 @@ _UNREADABLE = "\ufffd"  # what decoding puts in place of a byte that it cannot r
 
 def read_settings(path: str | Path, family: type[Settings]) -> dict[str, object]:
     """The file's top-level keys as checked values of `family`'s settings."""
+    document = read_document(path)
+    with naming(str(path)):
+        return settings_from(document, family)
+
+
+def read_document(path: str | Path) -> dict[str, object]:
+    """The file as it was parsed, with its values unchecked."""
     try:
         text = _read_text(Path(path).expanduser())
         document = _parser(Path(path))(text)
         if not isinstance(document, dict):
             raise Malformed("It must hold settings by name, as in `lr: 1e-4` (YAML) or `lr = 1e-4` (TOML).")
-        named = without_repeats((setting_name(key, family), value) for key, value in document.items())
-        return {name: read_value(family, name, value) for name, value in named.items()}
+        return document
     except (Malformed, UsageError) as error:
         raise UsageError(f"{path}: {error}") from None
+
+
+def settings_from(document: Mapping[str, object], family: type[Settings]) -> dict[str, object]:
+    try:
+        named = without_repeats((setting_name(key, family), value) for key, value in document.items())
+        return {name: read_value(family, name, value) for name, value in named.items()}
+    except Malformed as error:
+        raise UsageError(str(error)) from None
+
+
+def is_settings_file(name: str) -> bool:
+    return _ending(Path(name)) in _PARSERS
 
 
 def setting_name(key: str, family: type[Settings]) -> str:
@@ -75,9 +93,13 @@ def _read_text(path: Path) -> str:
     return _PASTED.sub(lambda match: " " * match[0].count("\xa0"), text)
 
 
-def _parser(path: Path) -> Callable[[str], object]:
+def _ending(path: Path) -> str:
     """Windows' editors may add a .txt that its file manager then hides."""
-    ending = Path(path.name.lower().removesuffix(".txt")).suffix
+    return Path(path.name.lower().removesuffix(".txt")).suffix
+
+
+def _parser(path: Path) -> Callable[[str], object]:
+    ending = _ending(path)
     if ending not in _PARSERS:
         raise Malformed(f"Its name must end in {', '.join(_PARSERS)}, which says how to read it.")
     return _PARSERS[ending]

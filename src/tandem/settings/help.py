@@ -31,7 +31,7 @@ _TOPICS = {
     "target_every prioritized priority_exponent importance_exponent sequence_length burn_in hindsight "
     "demonstrations closeness",
     "evaluation and logs": "eval_every eval_episodes eval_env best_metric info_keys info_sums log_every "
-    "histograms progress",
+    "histograms trackers progress",
     "checkpoints": "checkpoint_every keep_checkpoints replay_episodes",
     "hardware and workers": "jit bfloat16 max_retraces devices workers gradient_workers ray_address "
     "worker_resources env_timeout max_restarts",

@@ -24,6 +24,7 @@ class RunFolder:
         self.description_file = self.path / "run.json"
         self.settings_file = self.path / "settings.json"
         self.metrics_file = self.path / "metrics.jsonl"
+        self.trackers_file = self.path / "trackers.json"
         self.front_file = self.path / "front.json"
         self.events_folder = self.path / "tensorboard"
         self.checkpoints_folder = self.path / "checkpoints"

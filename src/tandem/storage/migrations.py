@@ -80,6 +80,7 @@ ADDED_SETTINGS: dict[str, object] = {
     "eval_opponent": None,
     "pool_size": 10,
     "pool_share": 0.25,
+    "trackers": [],
     # MPO and SAC once had none of these.
     "teams": "shared",
     "team_reward": "sum",

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from tandem.builder.recipe import AlgorithmLike, Recipe
 from tandem.process.watchdog import unwatched
 from tandem.storage.folder import MetricsRow, RunFolder
+from tandem.training.logs.trackers import require_trackers
 from tandem.training.run import Run
 from tandem.training.start import require_same_env, settle_recipe
 from tandem.training.train import assemble_for, follow
@@ -30,6 +31,7 @@ class Job:
     env: Any
     settings: Mapping[str, object]
     callback: Callable[..., None] | None = None
+    task: str = ""  # tells a sweep's environments apart
 
     @property
     def recipe(self) -> Recipe:
@@ -58,6 +60,7 @@ class Job:
         from tandem.training.logs.names import require_known_best_metric
 
         require_usual_keys()
+        require_trackers(self.recipe.settings.trackers)
         with contextlib.ExitStack() as stack:
             recipe, actor, factory, about = assemble_for(self.recipe, self.env, None, stack, unwatched)
             live_values(recipe.settings, actor.interface.spec)
@@ -75,7 +78,10 @@ class Job:
             if self.callback is not None:
                 self.callback(run, metrics)
 
-        recipe, shared = self.with_settings(steps=self.recipe.settings.steps).recipe, _shared_programs()
+        recipe, shared = (
+            self.with_settings(steps=self.recipe.settings.steps).recipe,
+            _shared_programs(self.task),
+        )
         try:
             return follow(recipe, self.env, out, resume=True, callback=callback, shared=shared).steps
         finally:
@@ -85,8 +91,8 @@ class Job:
 
 
 @functools.cache
-def _shared_programs() -> SharedPrograms:
-    """This process's. It serves one sweep, and so one environment."""
+def _shared_programs(task: str) -> SharedPrograms:
+    """This process's, for one environment: another may have the same spaces and other dynamics."""
     from tandem.learn.compilation import SharedPrograms
 
     return SharedPrograms()

@@ -20,6 +20,7 @@ from tandem.training import start
 from tandem.training.logs.best import Best, score_of
 from tandem.training.logs.health import Health
 from tandem.training.logs.logbook import Logbook
+from tandem.training.logs.trackers import Trackers
 from tandem.training.runtime import Progress, Runtime
 
 
@@ -34,6 +35,7 @@ class Recorder:
         self._actor, self._settings = actor, actor.settings
         self.checkpoints = Checkpoints(folder, actor, about)
         self.best: Best | None = None
+        self.trackers = Trackers(folder, self._settings.trackers)
         self.seconds = 0.0  # spent collecting and learning
         horizon = max(self._settings.steps, self._settings.schedule_steps or 0)
         self.log_every = self._settings.log_every or math.ceil(horizon / 50)
@@ -53,6 +55,7 @@ class Recorder:
             weights = jax.device_put(from_arrays(self._actor.blank_weights(), checkpoint.arrays, "best"))
             self._keep_as_best(Best(weights, best["step"], best["score"]))  # the file may be from lost steps
         start.describe_run(self.folder, recipe, self._actor, self.about)
+        self.trackers.follow(self.logbook.rows)
 
     def note(self, progress: Progress, seconds: float) -> None:
         """Take in what the next row will report."""
@@ -67,6 +70,7 @@ class Recorder:
         if score is not None and (self.best is None or score >= self.best.score):
             self._keep_as_best(Best(weights, step, score))
         self.health.observe(row)
+        self.trackers.wake()
         return row
 
     def checkpoint(self, step: int, runtime: Runtime, extra: Snapshot) -> None:

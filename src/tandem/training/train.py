@@ -21,6 +21,7 @@ from tandem.settings.storage import JsonObject
 from tandem.storage.folder import MetricsRow, RunFolder
 from tandem.training import start, stored_envs
 from tandem.training.logs.best import describe_scores
+from tandem.training.logs.trackers import require_trackers, send_the_rest
 from tandem.training.run import Run
 from tandem.training.task_defaults import with_task_defaults
 
@@ -85,6 +86,7 @@ def follow(
     with Interrupts() as interrupts, forgiving_streams(), contextlib.ExitStack() as stack:
         recipe = _with_opponents(recipe, lambda name, opponent: stored_envs.with_whole_paths(opponent))
         settled = start.settle_recipe(recipe, folder, resume)
+        require_trackers(settled.settings.trackers)
         earlier = folder if folder is not None and folder.holds_run else None
         if earlier:
             start.refuse_agents_folder(earlier)
@@ -92,6 +94,7 @@ def follow(
         if earlier and earlier.finished(settled.settings.steps):
             run, shown = Run(earlier.path, settled, env), always_show_scores
             best_metric = earlier.settings()["best_metric"]
+            send_the_rest(earlier, settled.settings.trackers)
         else:
             if earlier:
                 earlier.lock()
@@ -194,6 +197,7 @@ def _prepare(
     if not earlier:
         stack.callback(folder.unlock)
         recorder = Recorder(folder, actor, about)
+    stack.callback(recorder.trackers.close)
     about["dir"] = stored_envs.place_of(
         folder, [about["env"], recipe.settings.eval_env, *opponents_of(recipe.settings).values()]
     )

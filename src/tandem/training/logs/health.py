@@ -246,6 +246,8 @@ class Health:
     def _fallen_evaluation(self) -> str | None:
         if cost_limits_of(self._settings):
             return None  # the return may fall as a cost comes down to its limit
+        if "eval/wins" in self._series:
+            return None  # the luck of a hundred games moves their mean as much as most falls would
         names = self._return_names("eval")
         for name in names:
             series = self._series[f"eval/{name}"]
