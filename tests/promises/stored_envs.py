@@ -66,3 +66,49 @@ class Float64(Cue):
 
     def observe(self, shown):
         return np.array([shown[0], 0.1, 1.7e9 + 3000 * shown[2]])
+
+
+class Mixed(Cue):
+    action_space = spaces.Dict({"pump": spaces.Discrete(2), "valve": spaces.Box(0, 100, (1,))})
+
+    def step(self, action):
+        return super().step(action["pump"])
+
+
+class Costly(Cue):
+    def step(self, action):
+        *results, _ = super().step(action)
+        return *results, {"wear": float(action)}
+
+
+class Goal(Cue):
+    observation_space = spaces.Dict(
+        {key: spaces.Box(0, 1, (1,)) for key in ("achieved_goal", "desired_goal")}
+    )
+
+    def reset(self, *, seed=None, options=None):
+        super(Cue, self).reset(seed=seed)
+        self.time, self.goal = 0, self.np_random.random(1, np.float32)
+        return self.show(), {}
+
+    def show(self):
+        return {"achieved_goal": self.np_random.random(1, np.float32), "desired_goal": self.goal}
+
+    def step(self, action):
+        self.time, seen = self.time + 1, self.show()
+        return seen, float(self.compute_reward(*seen.values(), {})), False, self.time == 7, {}
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return -1.0 * (np.abs(achieved_goal - desired_goal).sum(-1) > 0.2)
+
+
+class Logged(Cue):
+    """Known only by its `logs`."""
+
+    action_space = spaces.Box(0, 1, (1,))
+
+    @staticmethod
+    def logs():
+        values = np.random.default_rng(0).random((41, 4), np.float32)
+        episode = {"observations": values[:, :2], "actions": values[1:, 2:3], "rewards": values[1:, 3]}
+        return [episode | {"terminated": True}]

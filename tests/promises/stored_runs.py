@@ -1,15 +1,16 @@
 """Tiny runs of each kind, kept in `stored/` as a release wrote them.
 
-Run this file with a released commit's code to add the runs that its format lacks. It replaces none.
+Run this file with a release's code to add the runs that its format lacks, or those named. It replaces none.
 """
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import gymnasium
 import numpy as np
-from promises.stored_envs import Cue, Float64, Grid, JointMask, Picture
+from promises.stored_envs import Costly, Cue, Float64, Goal, Grid, JointMask, Logged, Mixed, Picture
 
 import tandem
 from tandem.envs.factory import EnvFactory
@@ -19,7 +20,8 @@ _TINY = {"steps": 160, "hidden": (4,), "num_envs": 2, "eval_every": 0, "log_ever
 _REPLAY = _TINY | {"batch_size": 8, "learning_starts": 40, "buffer_size": 64, "update_every": 16}
 _ROLLOUTS = _TINY | {"rollout_length": 20}
 _SPREAD = "pettingzoo/mpe2.simple_spread_v4"
-KINDS = {
+_GAME = "open_spiel/kuhn_poker"
+_SINCE_1 = {
     "one-agent": ("mpo", "Pendulum-v1", _REPLAY | {"prioritized": True}),
     "memory": ("ppo", "CartPole-v1", _ROLLOUTS | {"recurrent": True, "memory_size": 4}),
     "team": ("qmix", _SPREAD, _REPLAY | {"recurrent": False, "mixer_width": 2, "hypernet_width": 2}),
@@ -46,6 +48,22 @@ KINDS = {
     ),
     "reference-mappo": ("mappo", _SPREAD, _ROLLOUTS | {"preset": "reference", "epochs": 2}),
 }
+_SINCE_2 = {
+    "explorer": ("mpo", "MountainCarContinuous-v0", _REPLAY),
+    "mixed-actions": ("sac", Mixed, _REPLAY),
+    "hindsight": ("dqn", Goal, _REPLAY | {"hindsight": True}),
+    "limits": ("ppo", Costly, _ROLLOUTS | {"cost_limits": {"wear": 2}}),
+    "logs": (
+        "mpo",
+        Logged,
+        {"steps": 160, "hidden": (4,), "batch_size": 8, "log_every": 80, "keep_checkpoints": 1},
+    ),
+    "conditioned": ("mo-mpo", "deep-sea-treasure-v0", _REPLAY | {"conditioned": True}),
+    "self-play": ("ppo", _GAME, _ROLLOUTS | {"pool_size": 2}),
+    "team-mpo": ("mpo", _SPREAD, _REPLAY),
+}
+KINDS = _SINCE_1 | _SINCE_2
+ADDED_IN = {1: _SINCE_1, 2: _SINCE_2}  # by format
 
 
 def behaviour(policy, observations, several_agents):
@@ -84,6 +102,8 @@ def _observations(env):
     spaces, random = EnvFactory(env).spaces, np.random.default_rng(0)
 
     def draw(space):
+        if isinstance(space, gymnasium.spaces.Dict):
+            return {"observation": draw(space["observation"]), "action_mask": [1, 1]}
         return (
             random.uniform(np.maximum(space.low, -2), np.minimum(space.high, 10)).astype(space.dtype).tolist()
         )
@@ -95,7 +115,8 @@ def _observations(env):
 def main():
     from tandem.storage.files import FORMAT_VERSION
 
-    for kind, (algorithm, env, settings) in KINDS.items():
+    for kind in sys.argv[1:] or KINDS:
+        algorithm, env, settings = KINDS[kind]
         folder = STORED / f"{kind}-v{FORMAT_VERSION}"
         if folder.exists():
             continue
@@ -103,11 +124,12 @@ def main():
             agent = drive(folder, settings["steps"], **settings)
             np.savez_compressed(folder / "get_state.npz", **agent.get_state())
         else:
-            tandem.train(algorithm, env, out=folder, progress=False, **settings)
+            source = tandem.Dataset(env.logs()) if env is Logged else env
+            tandem.train(algorithm, source, out=folder, progress=False, **settings)
         shutil.rmtree(folder / "tensorboard")  # its file names hold the machine's
         (folder / ".lock").unlink(missing_ok=True)
         observations = _observations(env)
-        acted = behaviour(tandem.load(folder), observations, several_agents=env == _SPREAD)
+        acted = behaviour(tandem.load(folder), observations, several_agents=env in (_SPREAD, _GAME))
         (folder / "expected.json").write_text(
             json.dumps({"observations": observations, "behaviour": acted}) + "\n"
         )

@@ -3,6 +3,7 @@
 import functools
 import re
 import shlex
+import subprocess
 import sys
 import types
 from pathlib import Path
@@ -45,6 +46,12 @@ def test_the_code_runs(page, monkeypatch):
     monkeypatch.setitem(sys.modules, "__main__", script)
     for code in blocks(page, "python"):
         exec(compile(code, str(page), "exec", dont_inherit=True), vars(script))
+    if page.name == "optuna.md":
+        ends = {
+            (each.state.name, tandem.Run(f"runs/search/{each.number}").finished)
+            for each in script.study.trials
+        }
+        assert ends == {("COMPLETE", True), ("PRUNED", False)}
 
 
 def test_the_training_commands_have_valid_settings():
@@ -68,8 +75,15 @@ def test_the_training_commands_have_valid_settings():
             Recipe.of(options.algorithm, settings)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_links_lead_somewhere(page):
-    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
-    for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", prose):
-        assert (page.parent / target).exists(), target
+def test_the_site_builds_with_every_page_link_and_public_name(tmp_path):
+    """Strict mode fails on a link or an anchor that leads nowhere, and on a page that the menu lacks."""
+    command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
+    built = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert built.returncode == 0, built.stderr
+    reference = "".join(page.read_text() for page in tmp_path.glob("docs/api*.html"))
+    names = [
+        f"{module.__name__}.{name}" for module in (tandem, tandem.nets, tandem.ops) for name in module.__all__
+    ]
+    assert [name for name in names if f'id="{name}"' not in reference] == []
+    assert "Continue the run in" in reference
+    assert [page.name for page in PAGES[1:] if page.name not in PAGES[0].read_text()] == []

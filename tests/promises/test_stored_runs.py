@@ -5,7 +5,7 @@ import shutil
 import gymnasium
 import numpy as np
 import pytest
-from promises.stored_runs import KINDS, STORED, behaviour, drive
+from promises.stored_runs import ADDED_IN, KINDS, STORED, behaviour, drive
 
 import tandem
 from tandem.algorithms import FAMILIES
@@ -18,7 +18,6 @@ from tandem.storage import migrations
 from tandem.storage.files import read_arrays
 from tandem.storage.folder import RunFolder
 
-RELEASED_FORMATS = [1]
 RUNS = sorted(path.name for path in STORED.iterdir())
 QUICK = {"one-agent", "memory", "team", "objectives", "agent", "grid", "float64"}
 
@@ -47,7 +46,7 @@ def assert_resumes(folder):
     before, settings = tandem.Run(folder).metrics, RunFolder(folder).settings()
     if kind_of(folder.name) == "agent":
         drive(folder, 320)
-    elif isinstance(env, str):
+    elif isinstance(env, str) or hasattr(env, "logs"):
         main(["resume", str(folder), "--steps", "320"])
     else:
         tandem.train(algorithm, env, out=folder, resume=True, steps=320)
@@ -58,8 +57,8 @@ def assert_resumes(folder):
     assert {name for name, value in settings.items() if kept[name] != value} <= {"steps"}
 
 
-def test_each_released_format_has_a_stored_run_of_each_kind():
-    assert {f"{kind}-v{version}" for kind in KINDS for version in RELEASED_FORMATS} <= set(RUNS)
+def test_each_kind_has_a_stored_run_in_the_format_that_brought_it():
+    assert {f"{kind}-v{version}" for version, kinds in ADDED_IN.items() for kind in kinds} <= set(RUNS)
 
 
 @pytest.mark.parametrize("name", RUNS)

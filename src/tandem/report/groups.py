@@ -108,7 +108,8 @@ def _labels(tables: Sequence[Mapping[str, str]], names: Sequence[str]) -> list[s
         telling = [name for name in differing(peers) if name in names]
         if len(telling) > _MOST_SETTINGS_IN_A_LABEL:
             telling = _fewest(telling, peers)
-        words = [f"{name}={table.get(name, _ABSENT)}" for name in [*leading[1:], *telling]]
+        named = [name for name in leading[1:] if name != "conditioned" or table.get(name) == "true"]
+        words = [f"{name}={table.get(name, _ABSENT)}" for name in [*named, *telling]]
         return ", ".join([table["algorithm"], *words] if "algorithm" in names or not words else words)
 
     return [label(table) for table in tables]

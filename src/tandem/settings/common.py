@@ -149,7 +149,7 @@ class Settings(Schema):
     )
     histograms: bool = setting(False, "Log each group's weights and gradients too.", resumable=True)
     trackers: tuple[Literal["wandb", "mlflow"], ...] = setting(
-        (), "Where metrics and settings go, besides the run's folder.", resumable=True
+        (), "Which of wandb and mlflow get the metrics and settings too.", resumable=True
     )
     progress: bool = setting(True, "Show progress on standard error.", resumable=True)
     checkpoint_every: Natural | None = setting(

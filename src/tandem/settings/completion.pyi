@@ -135,8 +135,8 @@ class DDPG(ddpg.DDPG):
         log_every (int | None, default None): Steps between rows of metrics; by default a fiftieth of
             the run.
         histograms (bool, default False): Log each group's weights and gradients too.
-        trackers (tuple[Literal['wandb', 'mlflow'], ...], default ()): Where metrics and settings go,
-            besides the run's folder.
+        trackers (tuple[Literal['wandb', 'mlflow'], ...], default ()): Which of wandb and mlflow get the
+            metrics and settings too.
         progress (bool, default True): Show progress on standard error.
         checkpoint_every (int | None, default None): Steps between checkpoints: 0 for only the last; by
             default a fifth of the run, or ten minutes if sooner.
@@ -413,8 +413,8 @@ class MADDPG(maddpg.MADDPG):
         log_every (int | None, default None): Steps between rows of metrics; by default a fiftieth of
             the run.
         histograms (bool, default False): Log each group's weights and gradients too.
-        trackers (tuple[Literal['wandb', 'mlflow'], ...], default ()): Where metrics and settings go,
-            besides the run's folder.
+        trackers (tuple[Literal['wandb', 'mlflow'], ...], default ()): Which of wandb and mlflow get the
+            metrics and settings too.
         progress (bool, default True): Show progress on standard error.
         checkpoint_every (int | None, default None): Steps between checkpoints: 0 for only the last; by
             default a fifth of the run, or ten minutes if sooner.
@@ -735,8 +735,8 @@ class MPO(mpo.MPO):
         log_every (int | None, default None): Steps between rows of metrics; by default a fiftieth of
             the run.
         histograms (bool, default False): Log each group's weights and gradients too.
-        trackers (tuple[Literal['wandb', 'mlflow'], ...], default ()): Where metrics and settings go,
-            besides the run's folder.
+        trackers (tuple[Literal['wandb', 'mlflow'], ...], default ()): Which of wandb and mlflow get the
+            metrics and settings too.
         progress (bool, default True): Show progress on standard error.
         checkpoint_every (int | None, default None): Steps between checkpoints: 0 for only the last; by
             default a fifth of the run, or ten minutes if sooner.
@@ -1020,8 +1020,8 @@ class PPO(ppo.PPO):
         log_every (int | None, default None): Steps between rows of metrics; by default a fiftieth of
             the run.
         histograms (bool, default False): Log each group's weights and gradients too.
-        trackers (tuple[Literal['wandb', 'mlflow'], ...], default ()): Where metrics and settings go,
-            besides the run's folder.
+        trackers (tuple[Literal['wandb', 'mlflow'], ...], default ()): Which of wandb and mlflow get the
+            metrics and settings too.
         progress (bool, default True): Show progress on standard error.
         checkpoint_every (int | None, default None): Steps between checkpoints: 0 for only the last; by
             default a fifth of the run, or ten minutes if sooner.
@@ -1267,8 +1267,8 @@ class QLearning(q_learning.QLearning):
         log_every (int | None, default None): Steps between rows of metrics; by default a fiftieth of
             the run.
         histograms (bool, default False): Log each group's weights and gradients too.
-        trackers (tuple[Literal['wandb', 'mlflow'], ...], default ()): Where metrics and settings go,
-            besides the run's folder.
+        trackers (tuple[Literal['wandb', 'mlflow'], ...], default ()): Which of wandb and mlflow get the
+            metrics and settings too.
         progress (bool, default True): Show progress on standard error.
         checkpoint_every (int | None, default None): Steps between checkpoints: 0 for only the last; by
             default a fifth of the run, or ten minutes if sooner.
@@ -1544,8 +1544,8 @@ class SAC(sac.SAC):
         log_every (int | None, default None): Steps between rows of metrics; by default a fiftieth of
             the run.
         histograms (bool, default False): Log each group's weights and gradients too.
-        trackers (tuple[Literal['wandb', 'mlflow'], ...], default ()): Where metrics and settings go,
-            besides the run's folder.
+        trackers (tuple[Literal['wandb', 'mlflow'], ...], default ()): Which of wandb and mlflow get the
+            metrics and settings too.
         progress (bool, default True): Show progress on standard error.
         checkpoint_every (int | None, default None): Steps between checkpoints: 0 for only the last; by
             default a fifth of the run, or ten minutes if sooner.
