@@ -55,7 +55,7 @@ def train(env: object, out: Path, **settings: Any) -> tuple[tandem.Run, Figures]
 
 
 def fruit_tree(out: Path, seed: int) -> Figures:
-    run, figures = train("fruit-tree-v0", out, steps=50_000, seed=seed)
+    run, figures = train("fruit-tree-v0", out, steps=100_000, seed=seed)
     front = run.front()
     fruits = len(np.unique(front.returns, axis=0))
     return figures | {"hypervolume": round(front.hypervolume([0] * 6), 1), "points": fruits}

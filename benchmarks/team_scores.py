@@ -1,11 +1,12 @@
-"""Whether Q-learning, PPO and MADDPG reach their scores on default settings, and how soon.
+"""Whether teams, DQN and PPO reach their scores on default settings, and how soon.
 
-A run stops once an evaluation clears its score by a margin. The figure that counts is then the final
-policy's mean over fresh episodes. Each result is recorded as it comes.
+A run stops once an evaluation clears its score by a margin, unless its name starts with equal-steps.
+The figure that counts is the final policy's mean over fresh episodes. Each result is recorded as it comes.
 """
 
 import argparse
 import fnmatch
+import math
 import tempfile
 import time
 from typing import Any, NamedTuple
@@ -22,9 +23,10 @@ class Task(NamedTuple):
     env: str
     steps: int
     score: float | None  # None: a quarter of the way from a random team's return to zero
-    margin: float
+    margin: float  # infinite: it never stops early
     metric: str = "return"
     env_kwargs: dict[str, Any] | None = None
+    settings: dict[str, Any] | None = None
 
 
 TASKS = {
@@ -41,8 +43,29 @@ TASKS = {
         for name in ("vdn", "mappo")
     },
     **{
-        f"smax/{name}": Task(name, "jaxmarl/smax-3m", 3_000_000, 0.8, 0.03, "won")
+        f"3m/{name}": Task(name, "jaxmarl/smax-3m", 5_000_000, 0.95, 0.025, "won")
         for name in ("qmix", "mappo")
+    },
+    **{
+        f"2s3z/{name}": Task(name, "jaxmarl/smax-2s3z", 10_000_000, 0.85, 0.05, "won")
+        for name in ("qmix", "mappo")
+    },
+    **{
+        f"equal-steps/spread/{name}": Task(
+            name, SPREAD, 30_000, None, math.inf, env_kwargs={"continuous_actions": True}
+        )
+        for name in ("mpo", "sac", "maddpg")
+    },
+    **{
+        f"equal-steps/{task}/{name}/{preset}": Task(
+            name, env, 50_000, score, math.inf, metric, settings={"preset": preset}
+        )
+        for task, env, score, metric in (
+            ("mpe", "jaxmarl/MPE_simple_spread_v3", -50, "return"),
+            ("2s3z", "jaxmarl/smax-2s3z", 0.85, "won"),
+        )
+        for name in ("qmix", "mappo")
+        for preset in ("fast", "sample-efficient")
     },
 }
 
@@ -69,6 +92,8 @@ def measure(task: Task, seed: int) -> dict[str, Any]:
     evaluation = (
         {"eval_every": 20_000, "eval_episodes": 50} if task.env == SPREAD else {"eval_episodes": episodes}
     )
+    if task.margin == math.inf:
+        evaluation = {"eval_every": 0}
 
     def stop_at_score(run: tandem.Run, metrics: dict[str, Any]) -> None:
         if metric in metrics:
@@ -90,10 +115,14 @@ def measure(task: Task, seed: int) -> dict[str, Any]:
             callback=stop_at_score,
             progress=False,
             checkpoint_every=0,
-            **({"eval_every": min(task.steps // 20, 50_000)} | evaluation),
+            **(
+                {"eval_every": min(task.steps // 20, max(task.steps // 50, 50_000))}
+                | evaluation
+                | (task.settings or {})
+            ),
         )
         seconds = time.perf_counter() - started
-        final = run.evaluate(episodes)["means"][task.metric]
+        final = run.evaluate(1000 if task.metric == "won" else episodes)["means"][task.metric]
     return {
         "env": task.env,
         "metric": task.metric,
@@ -109,13 +138,14 @@ def measure(task: Task, seed: int) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", default=["cartpole/*"], help=f"patterns among {', '.join(TASKS)}")
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seed", type=int, nargs="+", default=[0])
     args = parser.parse_args()
     for pattern in args.tasks:
         if not fnmatch.filter(TASKS, pattern):
             parser.error(f"'{pattern}' matches none of {', '.join(TASKS)}")
     for name in (name for pattern in args.tasks for name in fnmatch.filter(TASKS, pattern)):
-        record("team_scores", f"{name}/seed-{args.seed}", measure(TASKS[name], args.seed))
+        for seed in args.seed:
+            record("team_scores", f"{name}/seed-{seed}", measure(TASKS[name], seed))
 
 
 if __name__ == "__main__":

@@ -31,6 +31,16 @@ def capped(function):
     return call
 
 
+def run_code(page, monkeypatch):
+    for name in ("train", "sweep"):
+        monkeypatch.setitem(vars(tandem), name, capped(getattr(tandem, name)))
+    script = types.ModuleType("__main__")
+    monkeypatch.setitem(sys.modules, "__main__", script)
+    for code in blocks(page, "python"):
+        exec(compile(code, str(page), "exec", dont_inherit=True), vars(script))
+    return script
+
+
 @pytest.mark.parametrize(
     "page",
     [
@@ -40,12 +50,7 @@ def capped(function):
     ],
 )
 def test_the_code_runs(page, monkeypatch):
-    for name in ("train", "sweep"):
-        monkeypatch.setitem(vars(tandem), name, capped(getattr(tandem, name)))
-    script = types.ModuleType("__main__")
-    monkeypatch.setitem(sys.modules, "__main__", script)
-    for code in blocks(page, "python"):
-        exec(compile(code, str(page), "exec", dont_inherit=True), vars(script))
+    script = run_code(page, monkeypatch)
     if page.name == "optuna.md":
         ends = {
             (each.state.name, tandem.Run(f"runs/search/{each.number}").finished)

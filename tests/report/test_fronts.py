@@ -48,7 +48,7 @@ def test_three_objectives_are_drawn_in_pairs():
     write_points([(1, 1, 2), (2, 1, 1)])
     figure = tandem.plot("runs", pareto=True, ref_point=(0, 0, 0))
     assert len(figure.axes) == 3
-    assert figure.get_suptitle().endswith("hypervolume 3")
+    assert figure.get_suptitle().startswith("Plant-v0: hypervolume 3,")
 
 
 def test_a_weighted_baseline_gets_its_own_hypervolume():
@@ -56,7 +56,7 @@ def test_a_weighted_baseline_gets_its_own_hypervolume():
     for i, point in enumerate([(1, 1), (2, 1)]):
         write_point(f"baseline/{i}", point, "sac", reward_weights=[1, i])
     legend = tandem.plot("runs", "baseline", pareto=True, ref_point=(0, 0)).legends[0]
-    assert [text.get_text() for text in legend.get_texts()[:2]] == [
+    assert [text.get_text().partition(", expected")[0] for text in legend.get_texts()[:2]] == [
         "mo-mpo, hypervolume 5",
         "sac, hypervolume 2",
     ]

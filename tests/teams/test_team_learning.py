@@ -65,6 +65,15 @@ def test_defaults_learn_unlike_agents_with_masks_a_death_and_an_arrival(algorith
     assert means["return"] == pytest.approx(means["return/scout"] + means["return/carrier"])
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("algorithm", "continuous"), [("mpo", True), ("sac", False)])
+def test_central_critics_learn_that_task_too(algorithm, continuous):
+    run = train_to(
+        0.97 * Expedition.best, algorithm, lambda: Expedition(continuous), 100_000, critic_view="global"
+    )
+    assert run.evaluate(episodes=200)["mean_return"] >= 0.9 * Expedition.best
+
+
 @pytest.mark.parametrize(
     ("algorithm", "metric", "value"),
     [
@@ -149,11 +158,11 @@ class Levers(Tiny):
 @pytest.mark.parametrize(
     ("algorithm", "settings"),
     [
-        ("mpo", {}),
-        slow("sac", {"rewards": "team"}),
-        slow("sac", {"critic_view": "own", "recurrent": True}),
-        slow("dmpo", {"critic_view": "own", "temperature": "learnt", "m_steps": 2}),
-        slow("mog-mpo", {"rewards": "team", "bootstrap": "mean"}),
+        ("mpo", {"critic_view": "global", "batch_size": 64}),
+        slow("sac", {"critic_view": "global", "rewards": "team"}),
+        slow("sac", {"recurrent": True}),
+        slow("dmpo", {"temperature": "learnt", "m_steps": 2}),
+        slow("mog-mpo", {"critic_view": "global", "rewards": "team", "bootstrap": "mean"}),
     ],
 )
 def test_mpo_and_sac_learn_teams_whose_actions_have_several_parts(algorithm, settings):

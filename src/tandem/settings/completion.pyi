@@ -577,8 +577,7 @@ class MPO(mpo.MPO):
         pool_size (int, default 10): Past policies that self-play keeps; it adds one 50 times in a run.
         pool_share (float, default 0.25): The share of self-play's episodes against a past policy.
         critic_view (Literal['own', 'global'], default 'own'): What a critic sees: its agent's
-            observation and action, or the state and all actions too. The default is global where
-            several agents act at once. One of: own, global.
+            observation and action, or the state and all actions too. One of: own, global.
         atari_preprocessing (bool, default True): Give an ALE/... game the standard preprocessing, with
             frame_stack=4 and reward_clip=1.
         several_agents (bool | None, default None): Whether Tuple spaces have an entry for each agent;
@@ -1418,8 +1417,7 @@ class SAC(sac.SAC):
         pool_size (int, default 10): Past policies that self-play keeps; it adds one 50 times in a run.
         pool_share (float, default 0.25): The share of self-play's episodes against a past policy.
         critic_view (Literal['own', 'global'], default 'own'): What a critic sees: its agent's
-            observation and action, or the state and all actions too. The default is global where
-            several agents act at once. One of: own, global.
+            observation and action, or the state and all actions too. One of: own, global.
         atari_preprocessing (bool, default True): Give an ALE/... game the standard preprocessing, with
             frame_stack=4 and reward_clip=1.
         several_agents (bool | None, default None): Whether Tuple spaces have an entry for each agent;

@@ -43,8 +43,7 @@ class TeamCritics(Teamwork):
 
     critic_view: CriticView = setting(
         "own",
-        "What a critic sees: its agent's observation and action, or the state and all actions too. The "
-        "default is global where several agents act at once.",
+        "What a critic sees: its agent's observation and action, or the state and all actions too.",
     )
 
 

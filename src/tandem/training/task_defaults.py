@@ -43,7 +43,9 @@ def with_task_defaults(
     settings, task = recipe.settings, spaces.task
     defaults = _action_defaults(recipe, spaces) | _image_defaults(recipe, spaces) | dict(implied or {})
     defaults |= _one_hot_defaults(settings, spaces)
-    defaults |= team_defaults(settings, task)
+    defaults |= team_defaults(
+        settings, task, settings.encoder is None and any(_image_sides(settings, spaces))
+    )
     if (
         not task.several_agents
         and task.discrete
@@ -51,6 +53,9 @@ def with_task_defaults(
         and not settings.hindsight
     ):
         defaults["gamma"] = _DISCRETE_GAMMA
+    if is_conditioned(settings) and task.discrete and settings.preset != "reference":
+        # A longer return has exploring choices in it, and these can make a whole branch look poor.
+        defaults["n_step"] = 1
     if isinstance(settings, PPO) and settings.preset != "reference":
         if task.mixed:
             defaults["entropy_weight"] = _MIXED_ENTROPY_WEIGHT
@@ -99,11 +104,16 @@ def _one_hot_defaults(settings: Settings, spaces: EnvSpaces) -> dict[str, object
     return {"one_hot_up_to": most} if is_conditioned(settings) and settings.encoder is None else {}
 
 
-def _image_defaults(recipe: Recipe, spaces: EnvSpaces) -> dict[str, object]:
+def _image_sides(settings: Settings, spaces: EnvSpaces) -> list[tuple[int, ...]]:
+    """For each array that any agent observes; empty for one that is no image."""
     from tandem.spaces.images import image_sides
 
+    return [sides for agent in spaces.agents.values() for sides in image_sides(agent.observation, settings)]
+
+
+def _image_defaults(recipe: Recipe, spaces: EnvSpaces) -> dict[str, object]:
     settings = recipe.settings
-    arrays = [sides for agent in spaces.agents.values() for sides in image_sides(agent.observation, settings)]
+    arrays = _image_sides(settings, spaces)
     images = [sides for sides in arrays if sides]
     if not images:
         settings.refuse_unless_default("an image in the observation", "convolutions", "image_features")

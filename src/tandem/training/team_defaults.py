@@ -11,9 +11,20 @@ from tandem.settings.ppo import PPO
 from tandem.settings.teams import TeamCritics
 
 _GAME_EVALUATIONS = 100  # episodes. Ten cannot tell 70% of wins from 90%
+# With less entropy, a policy for a game with hidden information cycles instead of settling on its odds.
+_GAME_PPO = {"num_envs": 64, "rollout_length": 16, "entropy_weight": 0.2}
+# A board has more to read than the default network holds, and its long games make returns noisy.
+_BOARD_PPO = {
+    "hidden": (256,),
+    "image_features": 256,
+    "lr": 1e-3,
+    "entropy_weight": 0.1,
+    "gamma": 0.95,
+    "gae_lambda": 0.8,
+}
 
 
-def team_defaults(settings: Settings, task: Task) -> dict[str, object]:
+def team_defaults(settings: Settings, task: Task, sees_a_board: bool) -> dict[str, object]:
     """It refuses the settings of teams and games where there are none."""
     defaults = _opponent_defaults(settings, task) if isinstance(settings, OpponentSettings) else {}
     if not task.several_agents:
@@ -22,14 +33,12 @@ def team_defaults(settings: Settings, task: Task) -> dict[str, object]:
         return defaults
     if isinstance(settings, NoveltySettings):
         defaults["novelty"] = 0.0  # the explorer is for one agent
-    if isinstance(settings, TeamCritics) and not task.turn_based:
-        defaults["critic_view"] = "global"
     if settings.preset == "reference":
         return defaults
     if isinstance(settings, TeamCritics):
         defaults |= {"gamma": 0.99 if task.turn_based else 0.95}
     if task.turn_based and isinstance(settings, PPO):
-        defaults |= {"num_envs": 64, "rollout_length": 16, "entropy_weight": 0.1}
+        defaults |= _GAME_PPO | (_BOARD_PPO if sees_a_board else {})
     return defaults
 
 
