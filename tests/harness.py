@@ -12,7 +12,7 @@ from tandem.collection.collector import LocalCollector
 from tandem.collection.evaluation import Evaluator, means
 from tandem.envs.factory import EnvFactory
 from tandem.learn.cycle import Cycle
-from tandem.learn.normalizers import return_scale
+from tandem.learn.return_scale import return_scale
 from tandem.learn.seeds import Stream
 from tandem.training.runtime import Runtime
 

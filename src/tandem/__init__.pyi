@@ -23,13 +23,13 @@ from tandem.report.pareto import pareto as pareto
 from tandem.report.plot import plot as plot
 from tandem.settings.common import OffPolicy as OffPolicy
 from tandem.settings.common import OnPolicy as OnPolicy
-from tandem.settings.common import TeamSettings as TeamSettings
 from tandem.settings.completion import DDPG as DDPG
 from tandem.settings.completion import MADDPG as MADDPG
 from tandem.settings.completion import MPO as MPO
 from tandem.settings.completion import PPO as PPO
 from tandem.settings.completion import SAC as SAC
 from tandem.settings.completion import QLearning as QLearning
+from tandem.settings.mixins import TeamSettings as TeamSettings
 from tandem.settings.objectives import QValueObjective as QValueObjective
 from tandem.settings.objectives import RewardObjective as RewardObjective
 from tandem.settings.schema import setting as setting

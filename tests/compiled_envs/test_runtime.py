@@ -16,7 +16,7 @@ from tandem.collection.collector import LocalCollector
 from tandem.collection.compiled import CompiledSource
 from tandem.envs.factory import EnvFactory
 from tandem.learn.cycle import Cycle
-from tandem.learn.normalizers import return_scale
+from tandem.learn.return_scale import return_scale
 from tandem.ops.distributions import ByTeam, Categorical, Gaussian, TanhGaussian, legal_only
 from tandem.training.runtime import Runtime
 from tandem.trees import by_name

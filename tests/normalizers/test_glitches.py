@@ -13,7 +13,7 @@ from signal_envs import LateRewards, Lottery, Plant, Plants, Toll
 import tandem
 from tandem.algorithms.critics import value_head
 from tandem.algorithms.teams import critic_input
-from tandem.learn.normalizers import return_scale
+from tandem.learn.return_scale import return_scale
 from tandem.types import repeated
 
 # For each algorithm: its environment, its steps, and the least score of a policy that is not blind.

@@ -4,13 +4,14 @@ import jax
 import numpy as np
 import pytest
 
-from tandem.learn import normalizers
-from tandem.learn.normalizers import LargestReward, OpenReturns, OutlierWatch, RewardHistory, RewardStream
+from tandem.learn import return_scale, running_moments
+from tandem.learn.normalizers import LargestReward, OutlierWatch
 from tandem.learn.outliers import review_observations, review_rewards
+from tandem.learn.return_scale import OpenReturns, RewardHistory, RewardStream
 from tandem.spaces.moments import Measured, Moments
 
-update_moments = jax.jit(normalizers.update_moments)
-update_return_scale = jax.jit(normalizers.update_return_scale)
+update_moments = jax.jit(running_moments.update_moments)
+update_return_scale = jax.jit(return_scale.update_return_scale)
 
 
 def noise(count, seed=0):
@@ -28,7 +29,7 @@ class Sensor:
     def __init__(self, values, rollout=64, wide=False):
         self.wide = wide
         self.moments = Moments.empty(self.measured(np.zeros(1), np.ones(1, bool)))
-        spread, watch = normalizers.Spread(*np.zeros((3, 1), np.float32)), OutlierWatch.empty((1,))
+        spread, watch = running_moments.Spread(*np.zeros((3, 1), np.float32)), OutlierWatch.empty((1,))
         self.glitches = []
         for start in range(0, len(values), rollout):
             chunk = values[start : start + rollout]

@@ -11,7 +11,7 @@ from signal_envs import Plant, Plants
 import tandem
 from tandem.algorithms.critics import value_head
 from tandem.learn.cycle import with_non_trainable
-from tandem.learn.normalizers import return_scale
+from tandem.learn.return_scale import return_scale
 from tandem.ops.values import CategoricalValue
 
 CASES = {

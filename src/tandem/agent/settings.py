@@ -9,7 +9,8 @@ from gymnasium import spaces
 
 from tandem.builder.recipe import Recipe
 from tandem.errors import UsageError
-from tandem.settings.common import NoveltySettings, Settings, wants_hindsight
+from tandem.settings.common import Settings, wants_hindsight
+from tandem.settings.mixins import NoveltySettings
 from tandem.settings.mpo import MPO
 from tandem.settings.sac import SAC
 from tandem.spaces.description import AgentSpaces, EnvSpaces

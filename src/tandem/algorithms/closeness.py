@@ -29,7 +29,8 @@ from tandem.nets.widened import widened
 from tandem.ops.distributions import Distribution, Gaussian
 from tandem.ops.limits import lagrangian
 from tandem.ops.product import PolicyOutput, Product, choice_log_probs, gaussian_of
-from tandem.settings.common import LogSettings, Settings
+from tandem.settings.common import Settings
+from tandem.settings.mixins import LogSettings
 from tandem.spaces.choices import Parts, continuous_part, end_to_end, in_blocks
 from tandem.spaces.spec import Spec, choice_counts
 from tandem.types import Array, Batch, EncodedStep, Metrics, Tree

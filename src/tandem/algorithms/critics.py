@@ -8,7 +8,7 @@ from typing import Protocol
 import jax.numpy as jnp
 
 from tandem.algorithms.teams import Team, critic_input, keys_for
-from tandem.learn.normalizers import RETURN_RANGE
+from tandem.learn.return_scale import RETURN_RANGE
 from tandem.nets.heads import Critics
 from tandem.nets.layers import MLP
 from tandem.ops.distributions import Distribution

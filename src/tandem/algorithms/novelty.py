@@ -22,7 +22,7 @@ from jax.lax import stop_gradient
 
 from tandem.errors import UsageError
 from tandem.learn.algorithm import Algorithm, Context, Exploration, Group, Loss, Models, Rescaling, Stage
-from tandem.learn.normalizers import RETURN_RANGE
+from tandem.learn.return_scale import RETURN_RANGE
 from tandem.nets.layers import MLP
 from tandem.ops.distributions import Distribution, legal_only, pick
 from tandem.ops.product import branches, masks_in_blocks, mean_over_choices

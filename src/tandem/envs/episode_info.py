@@ -8,7 +8,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from tandem.errors import UsageError, nearest
-from tandem.settings.common import Settings, cost_limits_of
+from tandem.settings.common import Settings
+from tandem.settings.mixins import cost_limits_of
 from tandem.spaces.goals import SUCCESS
 from tandem.spaces.notices import warn_once
 from tandem.spaces.spec import Interface

@@ -14,7 +14,7 @@ from tandem.evidence.comparison import paired_differences, worst_episodes
 from tandem.evidence.players import Opened, Trained, open_player, with_preference
 from tandem.policy import Policy
 from tandem.report.output import output_file
-from tandem.settings.common import cost_limits_of
+from tandem.settings.mixins import cost_limits_of
 from tandem.settings.playing import MOST_ITEMS, Playing
 from tandem.settings.preferences import Preference
 from tandem.spaces.teams import TeamsCodec

@@ -14,7 +14,7 @@ from tandem.learn.algorithm import Context
 from tandem.learn.learner import Learner, LearnerState, NonTrainable, Parameters
 from tandem.learn.limits import first_trials, next_trial
 from tandem.learn.live import live_values
-from tandem.learn.normalizers import return_scale
+from tandem.learn.return_scale import return_scale
 from tandem.learn.warm_up import random_policy
 from tandem.ops.distributions import Distribution
 from tandem.ops.limits import Multipliers

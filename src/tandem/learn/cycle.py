@@ -13,7 +13,8 @@ from tandem.errors import UsageError
 from tandem.learn.actor import Actor, Weights
 from tandem.learn.learner import LearnerState, NonTrainable, Parameters, Totals, add_totals
 from tandem.learn.limits import limit_totals, measure_trials
-from tandem.learn.normalizers import Statistics, measure_observations, measure_rewards, return_scale
+from tandem.learn.normalizers import Statistics, measure_observations, measure_rewards
+from tandem.learn.return_scale import return_scale
 from tandem.learn.seeds import Stream, key_for
 from tandem.ops.xla import offset_key
 from tandem.replay.feed import Feed, ReplayFeed, RolloutFeed, Sample, Store

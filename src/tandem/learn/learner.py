@@ -22,7 +22,7 @@ from tandem.learn.compilation import Compiled
 from tandem.learn.devices import spread_rows
 from tandem.learn.groups import Blueprint, optimizer_of
 from tandem.learn.minibatches import shuffled, take_units, units_of
-from tandem.learn.normalizers import return_scale
+from tandem.learn.return_scale import return_scale
 from tandem.ops.limits import Multipliers
 from tandem.ops.xla import offset_key
 from tandem.settings.common import Settings

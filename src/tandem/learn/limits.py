@@ -12,9 +12,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tandem.learn.normalizers import Statistics, return_scale
+from tandem.learn.normalizers import Statistics
+from tandem.learn.return_scale import return_scale
 from tandem.ops import limits
-from tandem.settings.common import OnPolicy, Settings, cost_limits_of
+from tandem.settings.common import OnPolicy, Settings
+from tandem.settings.mixins import cost_limits_of
 from tandem.types import Array, Row, Trial, select
 
 if TYPE_CHECKING:

@@ -9,17 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tandem.learn.normalizers import (
-    LARGEST,
-    RECENT,
-    LargestReward,
-    OutlierWatch,
-    RewardHistory,
-    RewardStream,
-    Spread,
-    is_outlier,
-    is_rare,
-)
+from tandem.learn.normalizers import RECENT, LargestReward, OutlierWatch
+from tandem.learn.return_scale import RewardHistory, RewardStream
+from tandem.learn.running_moments import LARGEST, Spread, is_outlier, is_rare
 from tandem.spaces.moments import Measured, Moments
 from tandem.types import Tree
 

@@ -16,7 +16,8 @@ from tandem.replay.hindsight import Hindsight, hindsight_for
 from tandem.replay.priorities import Priorities
 from tandem.replay.ring import Ring
 from tandem.replay.views import View
-from tandem.settings.common import OffPolicy, OnPolicy, SmoothnessSettings
+from tandem.settings.common import OffPolicy, OnPolicy
+from tandem.settings.mixins import SmoothnessSettings
 from tandem.spaces.spec import own_gammas
 from tandem.types import Array, Batch, Key, RawStep, Row
 

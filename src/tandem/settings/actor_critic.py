@@ -8,7 +8,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from tandem.errors import UsageError
-from tandem.settings.common import LogSettings, NoveltySettings, OffPolicy, SmoothnessSettings, Widths
+from tandem.settings.common import OffPolicy, Widths
+from tandem.settings.mixins import LogSettings, NoveltySettings, SmoothnessSettings
 from tandem.settings.schema import Count, NonNegative, Positive, setting
 
 # What no published version of these algorithms has.

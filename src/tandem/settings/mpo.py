@@ -9,7 +9,8 @@ import msgspec
 
 from tandem.errors import UsageError
 from tandem.settings.actor_critic import ACME, FEWER_STEPS, ONE_CRITIC, ActorCritic
-from tandem.settings.common import LimitSettings, Settings, Task
+from tandem.settings.common import Settings, Task
+from tandem.settings.mixins import LimitSettings
 from tandem.settings.objectives import QValueObjective
 from tandem.settings.schema import Count, Fraction, NonNegative, Positive, setting
 from tandem.settings.teams import TeamCritics

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from tandem.settings.common import LimitSettings, OffPolicy, Settings, Task, TeamSettings, cost_limits_of
+from tandem.settings.common import OffPolicy, Settings, Task
+from tandem.settings.mixins import LimitSettings, TeamSettings, cost_limits_of
 from tandem.settings.schema import setting
 
 MOST_ITEMS = 1024  # of a Sequence observation, where no run's `max_items` says

@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 from tandem.errors import UsageError
 from tandem.settings.actor_critic import check_extra_losses
-from tandem.settings.common import MANY_COPIES, LimitSettings, OnPolicy, SmoothnessSettings, Task, Widths
+from tandem.settings.common import MANY_COPIES, OnPolicy, Task, Widths
+from tandem.settings.mixins import LimitSettings, SmoothnessSettings
 from tandem.settings.schema import Count, Fraction, NonNegative, Positive, setting
 from tandem.settings.teams import PLAIN, CriticView, Teamwork, one_agents_preset
 

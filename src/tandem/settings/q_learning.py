@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from typing import Literal
 
 from tandem.errors import UsageError
-from tandem.settings.common import LogSettings, NoveltySettings, OffPolicy, Task
+from tandem.settings.common import OffPolicy, Task
+from tandem.settings.mixins import LogSettings, NoveltySettings
 from tandem.settings.schema import Count, Fraction, NonNegative, setting
 from tandem.settings.teams import PLAIN, Teamwork, one_agents_preset
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from tandem.settings.actor_critic import ONE_CRITIC, ONE_STEP, TWO_LAYERS, ActorCritic
-from tandem.settings.common import LimitSettings, Task
+from tandem.settings.common import Task
+from tandem.settings.mixins import LimitSettings
 from tandem.settings.schema import Fraction, NonNegative, Positive, setting
 from tandem.settings.teams import TeamCritics
 

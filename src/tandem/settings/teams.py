@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Literal
 
-from tandem.settings.common import Task, TeamSettings
+from tandem.settings.common import Task
+from tandem.settings.mixins import TeamSettings
 from tandem.settings.opponents import OpponentSettings
 from tandem.settings.schema import setting
 

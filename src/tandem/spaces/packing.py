@@ -16,7 +16,8 @@ import jax
 import numpy as np
 
 from tandem.errors import UsageError, naming
-from tandem.settings.common import Settings, cost_limits_of
+from tandem.settings.common import Settings
+from tandem.settings.mixins import cost_limits_of
 from tandem.settings.objectives import QValueObjective, RewardObjective, in_order
 from tandem.spaces.agent import AgentCodec, Observed
 from tandem.spaces.batches import is_listed

@@ -6,7 +6,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from tandem.errors import UsageError, nearest
-from tandem.settings.common import Settings, TeamSettings
+from tandem.settings.common import Settings
+from tandem.settings.mixins import TeamSettings
 from tandem.settings.opponents import SELF, training_opponent
 from tandem.spaces.description import EnvSpaces
 from tandem.spaces.teams import assign_teams

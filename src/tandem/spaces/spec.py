@@ -12,7 +12,8 @@ from typing import Any, Generic, TypeVar
 from gymnasium import Space
 
 from tandem.errors import UsageError, nearest
-from tandem.settings.common import Settings, TeamSettings
+from tandem.settings.common import Settings
+from tandem.settings.mixins import TeamSettings
 from tandem.settings.mpo import gammas_of, is_conditioned
 from tandem.settings.names import algorithms_for
 from tandem.spaces.agent import AgentCodec

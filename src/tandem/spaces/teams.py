@@ -12,7 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from tandem.errors import UsageError, nearest
-from tandem.settings.common import Settings, TeamSettings
+from tandem.settings.common import Settings
+from tandem.settings.mixins import TeamSettings
 from tandem.spaces.agent import AgentCodec
 from tandem.spaces.description import EnvSpaces
 from tandem.spaces.observations import Packed, flatten, layout_of, size_of

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 from tandem.builder.recipe import Recipe
 from tandem.errors import UsageError
-from tandem.settings.common import LogSettings, OffPolicy, Settings
+from tandem.settings.common import OffPolicy, Settings
+from tandem.settings.mixins import LogSettings
 from tandem.settings.mpo import MPO
 from tandem.settings.q_learning import QLearning
 from tandem.storage.folder import RunFolder

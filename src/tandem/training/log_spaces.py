@@ -13,7 +13,8 @@ from tandem.data.dataset import Dataset
 from tandem.data.logged_spaces import logged_range
 from tandem.data.packing import logged_costs
 from tandem.errors import UsageError, naming
-from tandem.settings.common import Settings, cost_limits_of
+from tandem.settings.common import Settings
+from tandem.settings.mixins import cost_limits_of
 from tandem.settings.q_learning import QLearning
 from tandem.spaces.action_layout import ActionLayout
 from tandem.spaces.choices import Ranges

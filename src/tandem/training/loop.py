@@ -22,7 +22,7 @@ from tandem.learn.live import live_values, with_changes
 from tandem.learn.seeds import Stream
 from tandem.process.interrupts import Interrupts, Stopped
 from tandem.process.watchdog import Watchdog
-from tandem.settings.common import cost_limits_of
+from tandem.settings.mixins import cost_limits_of
 from tandem.spaces.seating import OUTCOMES
 from tandem.storage.arrays import to_arrays, under
 from tandem.storage.checkpoints import Checkpoint

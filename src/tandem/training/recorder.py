@@ -10,7 +10,7 @@ import jax
 from tandem.builder.recipe import Recipe
 from tandem.collection.source import Snapshot
 from tandem.learn.actor import Actor, Weights
-from tandem.settings.common import cost_limits_of
+from tandem.settings.mixins import cost_limits_of
 from tandem.settings.storage import JsonObject
 from tandem.storage.arrays import from_arrays, to_arrays
 from tandem.storage.checkpoints import Checkpoint, Checkpoints

@@ -22,7 +22,8 @@ from tandem.learn.seeds import Stream
 from tandem.policy import open_policy
 from tandem.process.streams import forgiving_streams
 from tandem.process.watchdog import Watchdog
-from tandem.settings.common import Settings, cost_limits_of
+from tandem.settings.common import Settings
+from tandem.settings.mixins import cost_limits_of
 from tandem.settings.objectives import RewardObjective
 from tandem.settings.opponents import check_opponent, scoring_opponent
 from tandem.settings.storage import JsonObject, not_stored

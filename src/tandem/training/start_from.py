@@ -20,8 +20,9 @@ from tandem.errors import UsageError, naming
 from tandem.learn.actor import Actor
 from tandem.learn.algorithm import Rescaling
 from tandem.learn.learner import NonTrainable, Parameters
-from tandem.learn.normalizers import RETURN_RANGE, return_scale
-from tandem.settings.common import Settings, cost_limits_of
+from tandem.learn.return_scale import RETURN_RANGE, return_scale
+from tandem.settings.common import Settings
+from tandem.settings.mixins import cost_limits_of
 from tandem.settings.storage import JsonObject, to_json
 from tandem.spaces.spec import narrow_range
 from tandem.storage.arrays import under

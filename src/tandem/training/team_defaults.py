@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from tandem.errors import UsageError
-from tandem.settings.common import NoveltySettings, Settings, Task
+from tandem.settings.common import Settings, Task
+from tandem.settings.mixins import NoveltySettings
 from tandem.settings.opponents import SELF, OpponentSettings, opponents_of
 from tandem.settings.ppo import PPO
 from tandem.settings.teams import TeamCritics

@@ -15,7 +15,7 @@ from tandem.errors import UsageError
 from tandem.process.interrupts import Interrupts
 from tandem.process.streams import forgiving_streams
 from tandem.process.watchdog import GRACE_SECONDS, Watch, Watchdog
-from tandem.settings.common import cost_limits_of
+from tandem.settings.mixins import cost_limits_of
 from tandem.settings.opponents import opponents_of
 from tandem.settings.storage import JsonObject
 from tandem.storage.folder import MetricsRow, RunFolder

@@ -16,7 +16,8 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from tandem.settings.actor_critic import ActorCritic
-from tandem.settings.common import Settings, cost_limits_of
+from tandem.settings.common import Settings
+from tandem.settings.mixins import cost_limits_of
 from tandem.settings.mpo import gammas_of
 from tandem.settings.opponents import opponents_of
 from tandem.settings.ppo import PPO
