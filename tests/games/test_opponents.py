@@ -162,6 +162,11 @@ def test_a_mixer_warns_where_rewards_cancel(caplog):
     assert "cancel" not in caplog.text
 
 
+def test_a_name_that_a_team_shares_with_its_agent_means_the_agent():
+    seating = Seating.of({"white": ("white", "black")}, {"white": "random"})
+    assert seating.opponents(0) == seating.opponents(1) == {"white": "random"}
+
+
 @slow
 def test_the_commands_play_any_two_against_each_other(capsys):
     flags = [word for name, value in BRIEF.items() for word in (f"--{name}", json.dumps(value))]

@@ -158,7 +158,8 @@ class Levers(Tiny):
 @pytest.mark.parametrize(
     ("algorithm", "settings"),
     [
-        ("mpo", {"critic_view": "global", "batch_size": 64}),
+        ("dmpo", {"critic_view": "global", "rewards": "team", "batch_size": 64}),
+        slow("mpo", {}),
         slow("sac", {"critic_view": "global", "rewards": "team"}),
         slow("sac", {"recurrent": True}),
         slow("dmpo", {"temperature": "learnt", "m_steps": 2}),

@@ -125,6 +125,8 @@ class Networks:
                 return jnp.pad(x, [(0, most - size if axis == 2 else 0) for axis, size in enumerate(x.shape)])
 
             raws, probs = (tuple(with_stand_ins([*map(padded, each)], going_on)) for each in (raws, probs))
+            # Where nobody goes on they are all zero, and a distribution of returns must still have its mass.
+            probs = tuple(each.at[:, :, 0].add(1 - each.sum(2)) for each in probs)
         inputs = zip(teams, raws, probs, keys_for(teams, key), bonuses or [0.0] * len(teams), strict=True)
         return {
             team.label("target"): self.target(team.batch(batch), raw, chances, key, bonus)

@@ -108,7 +108,7 @@ def refuse_unfit_for_games(spaces: EnvSpaces, settings: Settings, seating: Seati
 
 
 def _by_agent(opponents: Mapping[object, object], teams: Members, agents: list[str]) -> dict[str, object]:
-    """An agent's own entry beats its team's."""
+    """An agent's own entry beats its team's. A team may bear an agent's name, which then means the agent."""
     given = {str(name): each for name, each in opponents.items()}
     known = list(dict.fromkeys([*teams, *agents]))
     for name in sorted(given.keys() - set(known)):
@@ -116,5 +116,5 @@ def _by_agent(opponents: Mapping[object, object], teams: Members, agents: list[s
             f"An opponent is given for '{name}', which is no team or agent: they are {known}."
             f"{nearest(name, known)}"
         )
-    by_team = {agent: each for name, each in given.items() for agent in teams.get(name, ())}
+    by_team = {agent: each for name, each in given.items() if name not in agents for agent in teams[name]}
     return by_team | {name: each for name, each in given.items() if name in agents}
