@@ -73,7 +73,8 @@ def behaviour(policy, observations, several_agents):
         batch = {agent: [own] for agent, own in observation.items()} if several_agents else [observation]
         actions, state, details = policy.act_batch(batch, state, details=True)
         for part in (actions, details["log_prob"]):
-            results += np.ravel(list(part.values()) if isinstance(part, dict) else part).tolist()
+            for own in part.values() if isinstance(part, dict) else [part]:
+                results += np.ravel(own).tolist()
     return results
 
 
