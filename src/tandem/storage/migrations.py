@@ -109,8 +109,11 @@ def migrate_arrays(
     if live is None:
         return arrays
     for prefix in {key.partition(_LIVE)[0] + _LIVE for key in arrays if _LIVE in key}:
+        # Self-play's pool has a first axis for its members.
+        members = np.shape(arrays.get(prefix.removesuffix("live.") + "steps", 0))
         present = {
-            prefix + name: arrays.get(prefix + name, np.asarray(value)) for name, value in live.items()
+            prefix + name: arrays.get(prefix + name, np.broadcast_to(value, members + np.shape(value)).copy())
+            for name, value in live.items()
         }
         arrays = {key: array for key, array in arrays.items() if not key.startswith(prefix)} | present
     return arrays
