@@ -94,9 +94,7 @@ def test_a_worker_that_exits_and_one_that_hangs_do_not_stop_learning(caplog):
 
 
 def pendulum_score(run):
-    from tandem.training.scoring import open_for_evaluation, score
-
-    result = score(*open_for_evaluation(run.dir, env="Pendulum-v1"), episodes=30, seed=0)["mean_return"]
+    result = tandem.evaluate(run.policy, "Pendulum-v1", episodes=30)["mean_return"]
     print("Pendulum-v1:", result)
     return result
 
