@@ -132,7 +132,7 @@ class Study:
                 finding = (
                     f"It beats {other}" if improvement.value > 0.5 else f"Yet it mostly loses to {other}"
                 )
-            lines.append(f"{finding}: its chance of the better run is {chance}.")
+            lines.append(f"{finding}: a run of it does better with probability {chance}; p = {p_value:.2g}.")
         return lines + self.caveats
 
     def to_json(self) -> dict[str, Any]:

@@ -81,6 +81,7 @@ def draw_aggregates(study: Study) -> figures.Figure:
     with figures.style():
         figure, axes = figures.panels(len(AGGREGATES), len(AGGREGATES), (2.7, 0.9 + 0.4 * len(methods)))
         for ax, name in zip(axes, AGGREGATES, strict=True):
+            ax.use_sticky_edges = False
             for place, method in enumerate(methods):
                 value, low, high = study.aggregates[method][name]
                 ax.barh(place, high - low, 0.6, low, color=colours[method], alpha=0.6)
@@ -88,7 +89,6 @@ def draw_aggregates(study: Study) -> figures.Figure:
             labels = [textwrap.fill(method, 28) if ax is axes[0] else "" for method in methods]
             ax.set_yticks(range(len(methods)), labels)
             ax.set(title=name, ylim=(len(methods) - 0.5, -0.5))
-            ax.use_sticky_edges = False
             ax.grid(axis="y", visible=False)
     return figure
 
