@@ -170,8 +170,13 @@ def team_of(action):
             r"These fit it: mpo, dmpo, mog-mpo, mo-mpo, sac, ppo, ippo\.",
         ),
         ("dqn", EnvSpaces.single(BOX, NESTED), {}, "needs discrete actions. These fit it: mpo"),
-        ("maddpg", team_of(NESTED), {}, r"all continuous or all discrete. These fit it: ppo, ippo, mappo\."),
-        ("maddpg", team_of(SPACES[3]), {}, "390,625.*These fit it: dqn, ppo, .*qmix"),
+        (
+            "maddpg",
+            team_of(NESTED),
+            {},
+            r"all continuous or all discrete. These fit it: mpo.*sac, ppo, ippo, mappo\.",
+        ),
+        ("maddpg", team_of(SPACES[3]), {}, "390,625.*These fit it: mpo.*dqn, ppo, .*qmix"),
         (
             "sac",
             EnvSpaces.single(BOX, HALF_OPEN),

@@ -49,8 +49,8 @@ def test_each_row_keeps_its_own_discount_over_several_objectives():
 
 
 def test_a_column_of_discounts_is_refused_rather_than_broadcast():
-    with pytest.raises(ValueError, match="discount"):
-        ScalarValue().target(np.zeros((2, 1, 1, 1)), np.ones((2, 1)), np.zeros((2, 1)), np.ones((2, 1)), KEY)
+    with pytest.raises(ValueError, match="discount"):  # a second axis is one for each of the objectives
+        ScalarValue().target(np.zeros((2, 1, 2, 1)), np.ones((2, 1)), np.zeros((2, 2)), np.ones((2, 1)), KEY)
 
 
 def test_mixture_loss_is_the_cross_entropy_of_the_shifted_mixture():
