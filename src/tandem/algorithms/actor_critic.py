@@ -126,7 +126,7 @@ class Networks:
 
             raws, probs = (tuple(with_stand_ins([*map(padded, each)], going_on)) for each in (raws, probs))
             # Where nobody goes on they are all zero, and a distribution of returns must still have its mass.
-            probs = tuple(each.at[:, :, 0].add(1 - each.sum(2)) for each in probs)
+            probs = tuple(jnp.asarray(each).at[:, :, 0].add(1 - each.sum(2)) for each in probs)
         inputs = zip(teams, raws, probs, keys_for(teams, key), bonuses or [0.0] * len(teams), strict=True)
         return {
             team.label("target"): self.target(team.batch(batch), raw, chances, key, bonus)
