@@ -32,7 +32,7 @@ class StudyFile:
     def read(cls, path: str) -> StudyFile:
         document = {setting_name(key, Settings): value for key, value in read_document(path).items()}
         with naming(path):
-            algorithms, envs = (_named(document.pop(key, None), key) for key in ("algorithms", "envs"))
+            algorithms, envs = (own_settings(document.pop(key, None), key) for key in ("algorithms", "envs"))
             families = {name: type(Recipe.of(name).settings) for name in algorithms}
             first = next(iter(families.values()))
             seeds, vary, ranges = (document.pop(key, None) for key in ("seeds", "vary", "score_ranges"))
@@ -60,14 +60,15 @@ class StudyFile:
         )
 
 
-def _named(given: object, key: str) -> OwnSettings:
+def own_settings(given: object, key: str) -> OwnSettings:
+    """From one name, a list of them, or each with its settings. `key` is what messages call them."""
     if isinstance(given, dict) and given:
         return {str(name): _by_name(own, name) for name, own in given.items()}
     names = [given] if isinstance(given, str) else given
     if not (isinstance(names, list) and names and all(isinstance(name, str) for name in names)):
         raise UsageError(f"'{key}' must be a list of names, or give each name its own settings.")
-    if len(set(names)) < len(names):
-        raise UsageError(f"'{key}' has a name twice: keep one.")
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise UsageError(f"'{key}' has a name twice, '{repeated[0]}': keep one.")
     return {str(name): {} for name in names}
 
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from tandem.cli.parsing import TrainingParser
 from tandem.cli.plot import add_reference_point, add_score_ranges, score_ranges_from
-from tandem.cli.study_file import StudyFile
+from tandem.cli.study_file import StudyFile, own_settings
 from tandem.cli.tables import env_or_logs
 from tandem.errors import RunError, UsageError
 from tandem.settings.files import is_settings_file
@@ -51,7 +51,9 @@ def main(arguments: Sequence[str]) -> None:
     if study:
         study = study.giving_way_to({*settings, *vary})
     else:
-        study = StudyFile(_each(_listed(options.algorithm)), _each(_listed(options.env)))
+        study = StudyFile(
+            own_settings(_listed(options.algorithm), "ALGO"), own_settings(_listed(options.env), "ENV")
+        )
     sources = [env_or_logs(argparse.Namespace(**vars(options) | {"env": name})) for name in study.envs]
 
     from tandem.sweeps.sweep import sweep
@@ -83,12 +85,6 @@ def _listed(text: str) -> list[str]:
     if os.path.isfile(re.sub(r":\w+$", "", text)):  # noqa: PTH113 (a Path raises if the text is long)
         return [text]
     return [name.strip() for name in re.split(r",(?![^(]*\))", text) if name.strip()] or [text]
-
-
-def _each(names: Sequence[str]) -> dict[str, dict[str, object]]:
-    if repeated := [name for name in names if names.count(name) > 1]:
-        raise UsageError(f"'{repeated[0]}' is given twice: keep one.")
-    return {name: {} for name in names}
 
 
 def _varied(words: Sequence[str]) -> dict[str, list[object]]:
