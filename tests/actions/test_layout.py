@@ -12,8 +12,8 @@ import tandem
 from tandem.builder.recipe import Recipe
 from tandem.spaces.actions import actions_of
 from tandem.spaces.description import AgentSpaces, EnvSpaces
+from tandem.spaces.mask_packing import pack_mask
 from tandem.spaces.nesting import row_at
-from tandem.spaces.packing import pack_mask
 from tandem.spaces.spec import Interface
 from tandem.training.task_defaults import with_task_defaults
 

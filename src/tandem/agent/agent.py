@@ -18,19 +18,18 @@ from tandem.agent.ownership import Ownership, require_agents_own, require_no_lat
 from tandem.agent.settings import for_one_stream, spaces_of, with_fixed_networks
 from tandem.agent.stream import UserStream
 from tandem.agent.updates import ManualUpdates
+from tandem.agent.weights import fitted, weights_by_name, with_weights
 from tandem.builder.recipe import AlgorithmLike, Recipe
-from tandem.builder.trial import STATISTICS
 from tandem.collection.source import Snapshot
-from tandem.errors import UsageError, nearest
-from tandem.learn.cycle import Cycle, TrainState, with_non_trainable
-from tandem.learn.learner import Parameters, Totals, add_totals
+from tandem.errors import UsageError
+from tandem.learn.cycle import Cycle, TrainState
+from tandem.learn.learner import Totals, add_totals
 from tandem.learn.live import live_values, with_changes
-from tandem.learn.normalizers import Statistics
 from tandem.policy import Policy
 from tandem.replay.feed import Sample
 from tandem.spaces.transitions import Transition
 from tandem.storage.folder import RunFolder
-from tandem.storage.migrations import migrate_arrays, with_added_arrays
+from tandem.storage.migrations import migrate_arrays
 from tandem.training import start
 from tandem.training.demonstrations import load_demonstrations
 from tandem.training.logs.trackers import require_trackers
@@ -38,12 +37,10 @@ from tandem.training.recorder import Recorder
 from tandem.training.runtime import Progress, Runtime
 from tandem.training.start_from import starting_point
 from tandem.training.task_defaults import with_task_defaults
-from tandem.trees import by_name, fill
-from tandem.types import Batch, RawStep, Tree
+from tandem.types import Batch, RawStep
 
 Arrays = dict[str, np.ndarray]
 
-_ACTING = "acting/"
 _LABEL = "own-loop"  # in the place of an environment's name
 
 
@@ -212,7 +209,7 @@ class Agent:
         """
         with self._learning:
             self._updates.apply_gradients(
-                _fitted(self._runtime.state.learner.parameters, gradients, "gradients")
+                fitted(self._runtime.state.learner.parameters, gradients, "gradients")
             )
 
     def get_weights(self) -> dict[str, Arrays]:
@@ -223,7 +220,7 @@ class Agent:
             algorithm that acts with a group's target has that too, under "acting/<group>".
         """
         with self._learning:
-            return jax.tree.map(np.array, self._weights_by_name())
+            return jax.tree.map(np.array, weights_by_name(self._actor, self._runtime.state))
 
     def set_weights(self, weights: Mapping[str, Mapping[str, ArrayLike]]) -> None:
         """Replace groups, and act with them. Other targets and the optimisers stay put.
@@ -232,15 +229,7 @@ class Agent:
             weights: As `get_weights` gives them. Groups may be left out.
         """
         with self._learning:
-            given = jax.device_put(_fitted(self._weights_by_name(), weights, "weights"), may_alias=False)
-            state = self._runtime.state
-            if STATISTICS in given:
-                state = self._with_statistics(state, given.pop(STATISTICS))
-            targets = dict(state.learner.targets)
-            for group in self._acting_targets():
-                targets[group] = given.pop(_ACTING + group, given.get(group, targets[group]))
-            learner = state.learner._replace(parameters=state.learner.parameters | given, targets=targets)
-            self._updates.restore(state._replace(learner=learner))
+            self._updates.restore(with_weights(self._actor, self._runtime.state, weights))
 
     def get_state(self) -> Arrays:
         """Copy everything, replay included.
@@ -358,29 +347,6 @@ class Agent:
     def _acting_state(self) -> Arrays:
         return self._stream.snapshot().arrays | {"draws": np.array(self._draws)}
 
-    def _statistics(self) -> dict[str, Tree]:
-        non_trainable = self._runtime.state.learner.non_trainable
-        return {"moments": non_trainable.moments, "return_peaks": non_trainable.return_peaks}
-
-    def _with_statistics(self, state: TrainState, arrays: Mapping[str, np.ndarray]) -> TrainState:
-        filled = fill(self._statistics(), arrays, STATISTICS)
-        if all(map(np.array_equal, jax.tree.leaves(filled), jax.tree.leaves(self._statistics()))):
-            return state
-        state = with_non_trainable(state, **jax.device_put(filled))
-        # What this agent has seen says nothing of another's moments and scale.
-        blank = Statistics.empty(self._actor, state.learner.non_trainable, 1)
-        return state._replace(statistics=jax.device_put(blank))
-
-    def _acting_targets(self) -> list[str]:
-        if not self._actor.algorithm.acts_with_targets:
-            return []
-        return [group for group in self._actor.policy_groups if group in self._runtime.state.learner.targets]
-
-    def _weights_by_name(self) -> Parameters:
-        learner = self._runtime.state.learner
-        acting = {_ACTING + group: learner.targets[group] for group in self._acting_targets()}
-        return learner.parameters | acting | {STATISTICS: by_name(self._statistics())}
-
 
 def _as_sample(batch: object) -> Sample:
     if isinstance(batch, Batch):
@@ -394,24 +360,3 @@ def _as_sample(batch: object) -> Sample:
 
 def _means(totals: Totals) -> dict[str, float]:
     return {name: float(total / count) for name, (total, count) in jax.device_get(totals).items() if count}
-
-
-def _fitted(template: Parameters, given: object, what: str) -> Parameters:
-    """Some groups' arrays, each of them whole and finite."""
-    if not isinstance(given, Mapping) or not all(isinstance(group, Mapping) for group in given.values()):
-        raise UsageError(
-            f"The {what} must be a dict by group ({', '.join(template)}) of dicts by parameter name."
-        )
-    fitted = {}
-    for group, arrays in given.items():
-        if group not in template:
-            raise UsageError(
-                f"The {what} name the group '{group}', which is not one of {list(template)}."
-                f"{nearest(str(group), template)}"
-            )
-        arrays = with_added_arrays(arrays, template[group])
-        fitted[group] = fill(template[group], arrays, f"The {what} of '{group}' do not fit")
-        for name, array in fitted[group].items():
-            if not np.isfinite(array).all():
-                raise UsageError(f"The {what} of '{group}' are not finite in '{name}'.")
-    return fitted

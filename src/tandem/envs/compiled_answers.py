@@ -17,7 +17,8 @@ from tandem.envs.compiled import Answer, masks_in, must_trace, of_agent
 from tandem.errors import UsageError
 from tandem.spaces.agent import Observed
 from tandem.spaces.description import MASK_KEY
-from tandem.spaces.packing import Presence, pack_joint_step, pack_mask, pack_observation, pack_step
+from tandem.spaces.mask_packing import pack_mask
+from tandem.spaces.packing import Presence, pack_joint_step, pack_observation, pack_step
 from tandem.spaces.spec import Interface
 from tandem.types import Array, RawStep, RawValue, Tree
 

@@ -19,8 +19,8 @@ from tandem.errors import UsageError, naming
 from tandem.spaces.agent import AgentCodec
 from tandem.spaces.description import ONLY_AGENT
 from tandem.spaces.goals import SUCCESS
+from tandem.spaces.mask_packing import no_legal_action
 from tandem.spaces.masks import refuse_late_mask, refuse_unread_mask, warn_of_unobeyed_masks
-from tandem.spaces.packing import no_legal_action
 from tandem.spaces.spec import Codec, Interface
 from tandem.spaces.teams import TeamsCodec
 from tandem.types import Array, Episode, Joint, Key, RawStep, T, TimeStep, Tree, branch, select

@@ -20,7 +20,7 @@ from tandem.settings.playing import MOST_ITEMS, Playing
 from tandem.settings.storage import NotStored, code_name
 from tandem.spaces.agent import AgentCodec
 from tandem.spaces.description import EnvSpaces
-from tandem.spaces.packing import pack_mask
+from tandem.spaces.mask_packing import pack_mask
 from tandem.spaces.seating import Seating
 from tandem.spaces.team_steps import ByAgent, reward_of
 from tandem.types import Array, Info, RawValue

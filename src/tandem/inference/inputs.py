@@ -17,7 +17,8 @@ from tandem.spaces.agent import AgentCodec
 from tandem.spaces.batches import count_rows, is_listed, require_equal_lengths, rows_of
 from tandem.spaces.columns import in_order
 from tandem.spaces.description import MASK_KEY, ONLY_AGENT
-from tandem.spaces.packing import pack_mask, require_numbers, stack_agents
+from tandem.spaces.mask_packing import pack_mask
+from tandem.spaces.packing import require_numbers, stack_agents
 from tandem.types import Array, Info, RawValue, T, Tree, stack
 
 # Packs one agent's observations, `info` and rewards.

@@ -10,13 +10,13 @@ import msgspec
 import numpy as np
 from gymnasium import Space, spaces
 
-from tandem.errors import UsageError
 from tandem.settings.common import Task
 from tandem.settings.storage import JsonObject
 from tandem.spaces.choices import Ranges
-from tandem.spaces.kinds import combinations, has_choices, is_continuous, open_sides, unsupported
+from tandem.spaces.kinds import combinations, has_choices, is_continuous, open_sides
 from tandem.spaces.nesting import leaves
 from tandem.spaces.readable import readable
+from tandem.spaces.space_json import space_from_json, space_to_json
 
 MASK_KEY = "action_mask"
 ONLY_AGENT = "agent"
@@ -156,8 +156,8 @@ class EnvSpaces:
         detailed = self.revision > FIRST_REVISION
         agents = {
             name: {
-                "observation": _to_json(agent.observation, detailed),
-                "action": _to_json(agent.action, detailed),
+                "observation": space_to_json(agent.observation, detailed),
+                "action": space_to_json(agent.action, detailed),
                 "mask_in_info": agent.mask_in_info,
                 **({"mask_from_method": True} if agent.mask_from_method else {}),
                 **({"logs": asdict(agent.logs)} if agent.logs else {}),
@@ -167,7 +167,7 @@ class EnvSpaces:
         return {
             "agents": agents,
             "several_agents": self.several_agents,
-            "state": None if self.state is None else _to_json(self.state, detailed),
+            "state": None if self.state is None else space_to_json(self.state, detailed),
             "reward_size": self.reward_size,
             **({"revision": self.revision} if detailed else {}),
             **({"turn_based": True} if self.turn_based else {}),
@@ -179,122 +179,21 @@ class EnvSpaces:
         detailed = revision > FIRST_REVISION
         agents = {
             name: AgentSpaces(
-                _from_json(agent["observation"], detailed),
-                _from_json(agent["action"], detailed),
+                space_from_json(agent["observation"], detailed),
+                space_from_json(agent["action"], detailed),
                 agent["mask_in_info"],
                 agent.get("mask_from_method", False),
                 logs=msgspec.convert(agent.get("logs"), Logs | None),
             )
             for name, agent in stored["agents"].items()
         }
-        state = None if stored["state"] is None else _from_json(stored["state"], detailed)
+        state = None if stored["state"] is None else space_from_json(stored["state"], detailed)
         turn_based = stored.get("turn_based", False)
         return cls(agents, stored["several_agents"], state, stored["reward_size"], revision, turn_based)
 
 
 def _revision_of(stored: JsonObject) -> int:
     return stored.get("revision", FIRST_REVISION)
-
-
-class _DiscreteOfAnyType(spaces.Discrete):
-    """One that was stored without its integer type."""
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, spaces.Discrete) and bool(self.n == other.n and self.start == other.start)
-
-
-class _MultiBinaryOfShape(spaces.MultiBinary):
-    """One that was stored by its shape alone. Gymnasium tells MultiBinary(3) from MultiBinary([3])."""
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, spaces.MultiBinary) and self.shape == other.shape
-
-
-def _bound_to_json(bound: np.ndarray) -> Any:
-    """Images have one bound for every pixel, and JSON has no infinity."""
-    values = bound.ravel()[:1] if (bound == bound.ravel()[:1]).all() else bound.ravel()
-    return [value if np.isfinite(value) else str(value) for value in values.tolist()]
-
-
-def _bound_from_json(values: list[Any], shape: tuple[int, ...], dtype: str) -> np.ndarray:
-    flat = np.array([float(value) if isinstance(value, str) else value for value in values], dtype)
-    return np.resize(flat, shape)
-
-
-def _to_json(space: Space[object], detailed: bool) -> JsonObject:
-    return _outline(space, detailed) | (_details(space) if detailed else {})
-
-
-def _outline(space: Space[object], detailed: bool) -> JsonObject:
-    dtype = str(space.dtype)
-    match space:
-        case spaces.Box():
-            low, high = _bound_to_json(space.low), _bound_to_json(space.high)
-            return {"kind": "Box", "low": low, "high": high, "shape": list(space.shape), "dtype": dtype}
-        case spaces.Discrete():
-            return {"kind": "Discrete", "n": int(space.n), "start": int(space.start)}
-        case spaces.MultiDiscrete():
-            counts, start = space.nvec.tolist(), space.start.tolist()
-            return {"kind": "MultiDiscrete", "nvec": counts, "start": start, "dtype": dtype}
-        case spaces.MultiBinary():
-            return {"kind": "MultiBinary", "shape": [int(size) for size in space.shape]}
-        case spaces.Dict():
-            parts = {key: _to_json(space[key], detailed) for key in sorted(space.spaces)}
-            return {"kind": "Dict", "spaces": parts}
-        case spaces.Tuple():
-            return {"kind": "Tuple", "spaces": [_to_json(part, detailed) for part in space.spaces]}
-        case spaces.Sequence():
-            return {"kind": "Sequence", "item": _to_json(space.feature_space, detailed), "stack": space.stack}
-    raise unsupported(space, "observations or actions")
-
-
-def _details(space: Space[object]) -> JsonObject:
-    """What the outline would lose."""
-    match space:
-        case spaces.Box() if space.low.dtype.kind != "f" and not space.is_bounded():
-            # Integers have no infinity, so Gymnasium flags the bounds that stand for it.
-            return {"bounded": [_bound_to_json(space.bounded_below), _bound_to_json(space.bounded_above)]}
-        case spaces.Discrete() if space.dtype != np.int64:
-            return {"dtype": str(space.dtype)}
-        case spaces.MultiBinary() if isinstance(space.n, int):
-            return {"n": space.n}
-        case spaces.Dict() if not all(isinstance(key, str) for key in space.spaces):
-            return {"keys": sorted(space.spaces)}  # JSON turns an object's own keys into text
-    return {}
-
-
-def _from_json(stored: JsonObject, detailed: bool) -> Space[object]:
-    match stored["kind"]:
-        case "Box":
-            return _box_from_json(stored)
-        case "Discrete":
-            typed = {"dtype": stored["dtype"]} if "dtype" in stored else {}
-            discrete = spaces.Discrete if detailed else _DiscreteOfAnyType
-            return discrete(stored["n"], start=stored["start"], **typed)
-        case "MultiDiscrete":
-            return spaces.MultiDiscrete(stored["nvec"], stored["dtype"], start=stored["start"])
-        case "MultiBinary":
-            binary = spaces.MultiBinary if detailed else _MultiBinaryOfShape
-            return binary(stored.get("n") or stored["shape"])
-        case "Dict":
-            parts = [_from_json(part, detailed) for part in stored["spaces"].values()]
-            return spaces.Dict(dict(zip(stored.get("keys") or stored["spaces"], parts, strict=True)))
-        case "Tuple":
-            return spaces.Tuple([_from_json(part, detailed) for part in stored["spaces"]])
-        case "Sequence":
-            return spaces.Sequence(_from_json(stored["item"], detailed), stack=stored["stack"])
-    raise UsageError(f"This run has a {stored['kind']} space, which needs a newer Tandem.")
-
-
-def _box_from_json(stored: JsonObject) -> spaces.Box:
-    shape, dtype = tuple(stored["shape"]), stored["dtype"]
-    low, high = (_bound_from_json(stored[side], shape, dtype) for side in ("low", "high"))
-    box = spaces.Box(low, high, shape, dtype)
-    if "bounded" in stored:
-        below, above = stored["bounded"]
-        box.bounded_below = _bound_from_json(below, shape, "bool")
-        box.bounded_above = _bound_from_json(above, shape, "bool")
-    return box
 
 
 def describe_agent(agent: str) -> str:

@@ -21,7 +21,7 @@ from tandem.spaces.choices import Ranges
 from tandem.spaces.description import ONLY_AGENT, EnvSpaces, Logs
 from tandem.spaces.kinds import paired_entries
 from tandem.spaces.observations import flatten, size_of
-from tandem.spaces.packing import Rewards
+from tandem.spaces.rewards import Rewards
 from tandem.spaces.seating import Seating, refuse_unfit_for_games, training_seating
 from tandem.spaces.teams import TeamsCodec, assign_teams
 from tandem.types import Array, Tree

@@ -19,8 +19,9 @@ from tandem.envs.protocol import Simulator
 from tandem.errors import UsageError
 from tandem.spaces.description import MASK_KEY, ONLY_AGENT, AgentSpaces, EnvSpaces
 from tandem.spaces.kinds import paired_entries
+from tandem.spaces.mask_packing import pack_mask
 from tandem.spaces.masks import refuse_late_mask, refuse_unread_mask, with_method_mask
-from tandem.spaces.packing import one_flag, pack_mask, pack_observation, pack_step, stand_in_for_none
+from tandem.spaces.packing import one_flag, pack_observation, pack_step, stand_in_for_none
 from tandem.spaces.spec import Interface
 from tandem.types import Episode, Info, RawStep, RawValue
 

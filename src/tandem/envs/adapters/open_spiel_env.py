@@ -64,6 +64,7 @@ class SpielGame:
             else self.game.observation_tensor_shape()
         )
         self._actions = self.game.num_distinct_actions()
+        self._action_space = spaces.Discrete(self._actions)
 
     def observation_space(self, agent: str) -> spaces.Dict:
         observation = spaces.Box(-np.inf, np.inf, self._shape, np.float32)
@@ -72,7 +73,7 @@ class SpielGame:
         )
 
     def action_space(self, agent: str) -> spaces.Discrete:
-        return spaces.Discrete(self._actions)
+        return self._action_space
 
     def reset(self, seed: int) -> None:
         self._state, self._random = self.game.new_initial_state(), np.random.default_rng(seed)

@@ -23,9 +23,10 @@ from tandem.errors import UsageError
 from tandem.spaces.actions import actions_of
 from tandem.spaces.description import MASK_KEY, AgentSpaces, EnvSpaces
 from tandem.spaces.kinds import has_choices
+from tandem.spaces.mask_packing import pack_mask
 from tandem.spaces.masks import refuse_late_mask, refuse_unread_mask, with_method_mask
 from tandem.spaces.notices import warn_once
-from tandem.spaces.packing import one_flag, pack_mask
+from tandem.spaces.packing import one_flag
 from tandem.spaces.spec import Interface
 from tandem.spaces.team_steps import ByAgent, TeamSteps
 from tandem.types import Episode, Info, RawStep, RawValue
