@@ -123,6 +123,27 @@ def test_targets_ignore_illegal_actions(member):
     assert bench.values() == pytest.approx((100.9 + 1) / 2, abs=20)
 
 
+class EitherPays(Match):
+    """Two actions, of which the second pays 1. One step in 20 terminates."""
+
+    def __init__(self):
+        super().__init__(discrete=True, length=20)
+        self.action_space = spaces.Discrete(2)
+
+    def pay(self, action):
+        return float(action)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("bootstrap", "worth"), [("sample", 0.5 / 0.24), ("mean", 0.5 + 0.76 / 0.24)])
+def test_a_discrete_policy_is_valued_as_it_samples_or_by_its_likeliest_action(bootstrap, worth):
+    # The prior holds the policy near even odds. A replayed action pays 0.5, and what follows 0.5 or 1 a step.
+    # Steps look alike, so the discount is 0.8 * 19 / 20 = 0.76.
+    settings = {"gamma": 0.8, "n_step": 1, "prior_weight": 10.0, "novelty": 0.0}
+    bench = Bench("mpo", EitherPays, bootstrap=bootstrap, **settings).train(4000)
+    assert bench.values() == pytest.approx(worth, abs=0.4)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("member", OFF_POLICY)
 def test_a_one_row_batch_stays_finite(member):

@@ -184,7 +184,7 @@ class MPOLosses:
         now_key, next_key, target_key = jax.random.split(context.key, 3)
         features = {team: targets[team.label("torso")].over(team.batch(batch)) for team in teams}
 
-        def candidates(at_next_step: bool, key: Key, count: int) -> Sequence[Candidates]:
+        def candidates(at_next_step: bool, key: Key, count: int, wanted: Sequence[Team]) -> list[Candidates]:
             step, critics = batch.next_step if at_next_step else batch.step, self.networks.critics
             seen = {team: features[team][at_next_step] for team in teams}
             policies = {
@@ -205,17 +205,20 @@ class MPOLosses:
                     count,
                 )
                 for team, own, key in zip(teams, others, keys_for(teams, key), strict=True)
+                if team in wanted
             ]
 
         count = {"shared": settings.action_samples, "sample": 1, "mean": 0}[settings.bootstrap]
-        following = candidates(True, next_key, count)
+        following = candidates(True, next_key, count, teams)
         shared = settings.bootstrap == "shared"
 
         def e_step(index: int) -> EStep:
             team = teams[index]
-            weighed = following if shared else candidates(False, now_key, settings.action_samples)
+            weighed = (
+                following[index] if shared else candidates(False, now_key, settings.action_samples, [team])[0]
+            )
             rows = team.batch_of_rows(batch)
-            return team.by_agent(self._e_step(team, weighed[index], features[team][shared], rows, context))
+            return team.by_agent(self._e_step(team, weighed, features[team][shared], rows, context))
 
         next_outputs = [self._next_outputs(*pair, batch) for pair in zip(teams, following, strict=True)]
         return self.networks.team_targets(batch, next_outputs, target_key) | {
@@ -226,7 +229,7 @@ class MPOLosses:
     def _next_outputs(self, team: Team, following: Candidates, batch: Batch) -> tuple[Array, Array]:
         """The critics' outputs that a target reads, [B, N, C, P], and their probabilities."""
         settings, raw = self.settings, following.raw
-        greedy = settings.conditioned and settings.bootstrap == "mean"
+        greedy = settings.bootstrap == "mean"
         probs = _likeliest(following.log_prior) if greedy else jnp.exp(following.log_prior)
         next_raw = self.networks.worst(
             raw, jnp.sum(probs[..., None] * self.networks.value.mean(raw), 2, keepdims=True)

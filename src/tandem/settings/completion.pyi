@@ -631,9 +631,9 @@ class MPO(mpo.MPO):
         action_samples (int, default 4): Actions that the E-step weighs (N).
         mirrored (bool, default True): Sample those actions in pairs, on opposite sides of the mean.
         bootstrap (Literal['sample', 'mean', 'shared'], default 'sample'): Evaluate the next state by
-            one sampled action, by the mean action, or by the E-step's own samples. `shared` moves the
-            E-step to the next state, so episodes' first states are not fitted. One of: sample, mean,
-            shared.
+            one sampled action (for one choice, the expectation), by the mean or likeliest action, or by
+            the E-step's own samples. `shared` moves the E-step to the next state, so episodes' first
+            states are not fitted. One of: sample, mean, shared.
         pessimism (Literal['always', 'dense'], default 'dense'): When targets use the lowest critic:
             always, or only in batches whose rewards are dense. One of: always, dense.
         squashed (bool, default True): Pass the Gaussian through tanh, rather than clip it.

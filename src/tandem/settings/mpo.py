@@ -55,8 +55,9 @@ class MPO(LimitSettings, ActorCritic, TeamCritics):
     mirrored: bool = setting(True, "Sample those actions in pairs, on opposite sides of the mean.")
     bootstrap: Literal["sample", "mean", "shared"] = setting(
         "sample",
-        "Evaluate the next state by one sampled action, by the mean action, or by the E-step's own "
-        "samples. `shared` moves the E-step to the next state, so episodes' first states are not fitted.",
+        "Evaluate the next state by one sampled action (for one choice, the expectation), by the mean or "
+        "likeliest action, or by the E-step's own samples. "
+        "`shared` moves the E-step to the next state, so episodes' first states are not fitted.",
     )
     pessimism: Literal["always", "dense"] = setting(
         "always", "When targets use the lowest critic: always, or only in batches whose rewards are dense."
