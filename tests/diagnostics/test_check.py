@@ -1,3 +1,5 @@
+import re
+
 import gymnasium
 import jax.numpy as jnp
 import jax_envs
@@ -103,6 +105,11 @@ class OverflowingRelay(Relay):
 def test_each_breach_is_reported_once(env, problem):
     (found,) = tandem.check(env).problems
     assert problem in found
+
+
+def test_a_time_limit_can_be_given(capsys):
+    main(["check", "Pendulum-v1", "--episodes", "1", "--max-episode-steps", "7"])
+    assert re.search(r"length +7\b", capsys.readouterr().out)
 
 
 def test_what_may_be_meant_is_a_note_and_no_problem(monkeypatch):

@@ -114,6 +114,16 @@ def test_online_it_goes_beyond_the_logged_range(algorithm):
     assert returns[held].min() > tandem.evaluate(run, Tank)["mean_return"] - 1
 
 
+def test_a_glitch_in_a_log_is_named_by_its_column(caplog):
+    rows = table()
+    rows.loc[30, "Phase"] = -9999
+    data = tandem.Dataset(
+        rows, observations=["Level", "Phase"], actions=["Valve"], reward="Profit", episode="Batch"
+    )
+    tandem.train("td3", data, steps=1, hidden=(4,))
+    assert "In the logs, 'Phase' held -9999, far outside" in caplog.text
+
+
 @slow
 def test_from_a_csv_to_c_by_commands(capsys):
     table().to_csv("log.csv", index=False)

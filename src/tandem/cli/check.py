@@ -13,10 +13,18 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("--episodes", type=int, default=5, metavar="N", help="how many (default: 5)")
     parser.add_argument("--seed", type=int, default=0, metavar="S", help="picks the episodes (default: 0)")
     parser.add_argument("--env-kwargs", default="{}", metavar="JSON", help="arguments for its maker")
+    parser.add_argument("--max-episode-steps", type=int, metavar="N", help="a time limit, as in training")
     options = parser.parse_args(arguments)
     env_kwargs = flag_value(Settings, "env_kwargs", [options.env_kwargs])
 
     from tandem.diagnostics.check import check
 
-    if check(options.env, episodes=options.episodes, seed=options.seed, env_kwargs=env_kwargs).problems:
+    findings = check(
+        options.env,
+        episodes=options.episodes,
+        seed=options.seed,
+        env_kwargs=env_kwargs,
+        max_episode_steps=options.max_episode_steps,
+    )
+    if findings.problems:
         sys.exit(1)

@@ -66,7 +66,12 @@ class Findings:
 
 
 def check(
-    env: object, *, episodes: int = 5, seed: int = 0, env_kwargs: dict[str, object] | None = None
+    env: object,
+    *,
+    episodes: int = 5,
+    seed: int = 0,
+    env_kwargs: dict[str, object] | None = None,
+    max_episode_steps: int | None = None,
 ) -> Findings:
     """Play random episodes as training would, and print what was found.
 
@@ -77,6 +82,7 @@ def check(
         episodes: How many to play.
         seed: Picks the episodes.
         env_kwargs: Arguments for the environment's maker.
+        max_episode_steps: A time limit, as for `tandem.train`.
 
     Returns:
         What was printed, as an object whose `problems` is empty if all is well.
@@ -84,7 +90,9 @@ def check(
     Example:
         assert not tandem.check("CartPole-v1").problems
     """
-    settings = Playing(seed=seed, env_kwargs=env_kwargs, max_items=MOST_ITEMS)
+    settings = Playing(
+        seed=seed, env_kwargs=env_kwargs, max_episode_steps=max_episode_steps, max_items=MOST_ITEMS
+    )
     if not isinstance(episodes, int) or episodes < 1:
         raise UsageError(f"'episodes' cannot be {episodes!r}: give a whole number, 1 or more.")
     use_compilation_cache()

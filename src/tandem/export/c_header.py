@@ -141,7 +141,7 @@ def _macros(prefix: str, places: Sequence[_Place]) -> Iterator[str]:
     start, taken = 0, set()
     for name, size, remark in places:
         letters = unicodedata.normalize("NFKD", re.sub(r"^(observation|action)[.\[]", "", name))
-        words = re.findall("[A-Z0-9]+", letters.encode("ascii", "ignore").decode().upper())
+        words = re.findall("[A-Z0-9]+", letters.upper().encode("ascii", "ignore").decode())
         macro = "_".join([prefix, *(words or [str(start)])])
         while macro in taken:
             macro += f"_{start}"

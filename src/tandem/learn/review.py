@@ -66,12 +66,19 @@ class Reviewer:
         ]
         for name, team, glitch in _distinct(found):
             logger.warning(
-                "%s in entry %d, far outside its range so far. Such values are clipped for the networks, and "
+                "%s, far outside its range so far. Such values are clipped for the networks, and "
                 "left out of the statistics unless they last. Check that sensor.",
-                *(_fact(name, team, glitch), glitch.entry),
+                self._reading(name, team, glitch),
             )
         moments, spreads, watches = _like(old, tuple(new))
         return moments, statistics._replace(spreads=spreads, watches=watches)
+
+    def _reading(self, name: str, team: str, glitch: Glitch) -> str:
+        logs = self._actor.interface.spaces.logs
+        if logs and logs.observations and name == "observation":
+            fact = f"'{logs.observations[glitch.entry]}' held {glitch.value:.6g}"
+            return f"In the logs, {fact}" if logs.offline else f"At step {glitch.step}, {fact}"
+        return f"{_fact(name, team, glitch)} in entry {glitch.entry}"
 
     def _rewards(
         self, peaks: Tree, statistics: Statistics, rows: RawStep, written: Array, steps: np.ndarray

@@ -39,7 +39,7 @@ def describe_scores(rows: Sequence[MetricsRow], best_metric: str | None, limits:
             f"Final {phase}/return: {describe_returns(played[-1], phase)}, at step {played[-1]['step']:,}."
         )
     if rows and (costs := describe_costs(rows[-1], limits)):
-        lines.append(f"Final costs: {costs}.")
+        lines.append(f"Final costs{'' if played else ', as estimated'}: {costs}.")
     if rows and (distance := describe_distance(rows[-1])):
         lines.append(distance)
     metric = full_name(best_metric or f"{phase}/return", {name for row in rows for name in row})
