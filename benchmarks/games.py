@@ -124,8 +124,8 @@ def connect_four(algorithm: str, **settings: Any) -> Figures:
 
 TASKS: dict[str, Callable[..., Figures]] = {
     "tic-tac-toe": functools.partial(tic_tac_toe, "ppo", steps=400_000),
-    "kuhn-poker": functools.partial(kuhn_poker, "ppo", steps=200_000),
-    "connect-four": functools.partial(connect_four, "ppo", steps=3_500_000),
+    "kuhn-poker": functools.partial(kuhn_poker, "ppo", steps=500_000),
+    "connect-four": functools.partial(connect_four, "ppo", steps=4_500_000),
 }
 
 

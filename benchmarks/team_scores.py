@@ -43,7 +43,7 @@ TASKS = {
         for name in ("vdn", "mappo")
     },
     **{
-        f"3m/{name}": Task(name, "jaxmarl/smax-3m", 5_000_000, 0.95, 0.025, "won")
+        f"3m/{name}": Task(name, "jaxmarl/smax-3m", 10_000_000, 0.95, 0.03, "won")
         for name in ("qmix", "mappo")
     },
     **{

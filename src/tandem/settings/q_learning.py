@@ -86,6 +86,8 @@ class QLearning(LogSettings, NoveltySettings, OffPolicy, Teamwork):
         }
         if chosen["mixer"] != "none":
             values |= {"rewards": "team", "gamma": 0.9, "updates_per_decision": 1 / 32}
+            # A longer return has every agent's exploration in it.
+            values |= {"n_step": 1, "hidden": (128, 128), "lr": 1e-3}
         if chosen["preset"] == "sample-efficient":
             values |= {"hidden": (128, 128), "num_envs": 4, "update_every": 64, "updates_per_decision": 0.5}
             values["lr"] = 1e-3

@@ -14,15 +14,9 @@ from tandem.settings.teams import TeamCritics
 _GAME_EVALUATIONS = 100  # episodes. Ten cannot tell 70% of wins from 90%
 # With less entropy, a policy for a game with hidden information cycles instead of settling on its odds.
 _GAME_PPO = {"num_envs": 64, "rollout_length": 16, "entropy_weight": 0.2}
-# A board has more to read than the default network holds, and its long games make returns noisy.
-_BOARD_PPO = {
-    "hidden": (256,),
-    "image_features": 256,
-    "lr": 1e-3,
-    "entropy_weight": 0.1,
-    "gamma": 0.95,
-    "gae_lambda": 0.8,
-}
+# A board has more to read than the default network holds. A move's worth shows within the next few, and
+# the rest of a long game only adds noise.
+_BOARD_PPO = {"hidden": (256,), "image_features": 256, "lr": 1e-3, "gamma": 0.9, "gae_lambda": 0.4}
 
 
 def team_defaults(settings: Settings, task: Task, sees_a_board: bool) -> dict[str, object]:
