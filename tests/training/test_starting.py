@@ -157,6 +157,9 @@ def test_a_run_starts_from_anothers_weights_and_normalisers_and_nothing_else():
         np.testing.assert_array_equal, run.policy._weights.parameters["policy"], first.get_weights()["policy"]
     )
 
+    without_widths = {name: value for name, value in SMALL.items() if name != "hidden"}
+    third = agent_for(Match(), start_from="first", **without_widths)
+    jax.tree.map(np.testing.assert_array_equal, third.get_weights(), first.get_weights())
     with pytest.raises(UsageError, match=r"'start_from'.*'policy' does not fit.*has shape"):
         agent_for(Match(), start_from="first", **SMALL | {"hidden": (4,)})
     with pytest.raises(UsageError, match="activation='relu'"):

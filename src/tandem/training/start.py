@@ -21,7 +21,7 @@ from tandem.settings.storage import JsonObject
 from tandem.storage.files import FORMAT_VERSION, write_json
 from tandem.storage.folder import RunFolder
 from tandem.storage.migrations import migrate_settings
-from tandem.training.observation_defaults import observation_defaults
+from tandem.training.network_defaults import network_defaults
 
 if TYPE_CHECKING:
     from tandem.learn.actor import Actor
@@ -40,7 +40,7 @@ def settle_recipe(recipe: Recipe, folder: RunFolder | None, resume: bool) -> Rec
         )
     if folder is None or not folder.holds_run:
         schedule_steps = recipe.settings.schedule_steps or recipe.settings.steps
-        return recipe.with_settings(schedule_steps=schedule_steps, **observation_defaults(recipe))
+        return recipe.with_settings(schedule_steps=schedule_steps, **network_defaults(recipe))
     if not resume:
         _refuse_taken(folder)
     about = folder.description()

@@ -1,4 +1,4 @@
-"""How a new run reads observations, where something other than the built-in networks depends on that."""
+"""The defaults that a user's own network, or the weights of `start_from`, depend on."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from tandem.storage.migrations import migrate_settings
 # What the weights of `start_from` were made for.
 _INHERITED = (
     *("images", "double_precision", "convolutions", "image_features"),
-    *("atari_preprocessing", "max_joint_actions"),
+    *("atari_preprocessing", "max_joint_actions", "hidden"),
 )
 
 
-def observation_defaults(recipe: Recipe) -> dict[str, object]:
+def network_defaults(recipe: Recipe) -> dict[str, object]:
     """Values for such settings that the user has left out."""
     settings = recipe.settings
     defaults: dict[str, object] = {}
