@@ -42,10 +42,10 @@ TASKS = {
         f"mpe/{name}": Task(name, "jaxmarl/MPE_simple_spread_v3", 5_000_000, -50, 2)
         for name in ("vdn", "mappo")
     },
-    **{
-        f"3m/{name}": Task(name, "jaxmarl/smax-3m", 10_000_000, 0.95, 0.03, "won")
-        for name in ("qmix", "mappo")
-    },
+    "3m/qmix": Task("qmix", "jaxmarl/smax-3m", 10_000_000, 0.95, 0.03, "won"),
+    "3m/mappo": Task(
+        "mappo", "jaxmarl/smax-3m", 10_000_000, 0.95, 0.02, "won", settings={"eval_episodes": 1000}
+    ),
     **{
         f"2s3z/{name}": Task(name, "jaxmarl/smax-2s3z", 10_000_000, 0.85, 0.05, "won")
         for name in ("qmix", "mappo")
@@ -58,11 +58,11 @@ TASKS = {
     },
     **{
         f"equal-steps/{task}/{name}/{preset}": Task(
-            name, env, 50_000, score, math.inf, metric, settings={"preset": preset}
+            name, env, steps, score, math.inf, metric, settings={"preset": preset}
         )
-        for task, env, score, metric in (
-            ("mpe", "jaxmarl/MPE_simple_spread_v3", -50, "return"),
-            ("2s3z", "jaxmarl/smax-2s3z", 0.85, "won"),
+        for task, env, steps, score, metric in (
+            ("mpe", "jaxmarl/MPE_simple_spread_v3", 50_000, -50, "return"),
+            ("2s3z", "jaxmarl/smax-2s3z", 200_000, 0.85, "won"),
         )
         for name in ("qmix", "mappo")
         for preset in ("fast", "sample-efficient")

@@ -12,7 +12,9 @@ from gymnasium import spaces
 from jax_envs import Constant, Match
 
 import tandem
+from tandem.builder.recipe import Recipe
 from tandem.envs.factory import EnvFactory
+from tandem.training.task_defaults import with_task_defaults
 
 
 def test_an_episode_depends_on_its_seed_alone_and_a_copy_without_one_idles():
@@ -173,6 +175,18 @@ def test_smax_reports_wins_deaths_and_time_limits():
     step, episode = battle(max_steps=2)
     assert (episode.info, step.discount[0]) == ({"won": 0}, 1)
     assert step.observation.teams["ally"].discount.all()
+
+
+@pytest.mark.slow
+def test_allies_in_smax_learn_from_the_teams_reward_unless_told_otherwise():
+    def rewards(env, **given):
+        factory = EnvFactory(env)
+        recipe = Recipe.of(tandem.PPO(**given))
+        return with_task_defaults(recipe, factory.spaces, factory.defaults).settings.rewards
+
+    assert rewards("jaxmarl/smax-3m") == "team"
+    assert rewards("jaxmarl/smax-3m", rewards="individual") == "individual"
+    assert rewards("jaxmarl/SMAX") == "individual", "both sides learn here"
 
 
 @pytest.mark.slow

@@ -952,8 +952,8 @@ class PPO(ppo.PPO):
             default 0.01, and never stop early.
         value_clip (float | None, default None): How far a value may move in an update, in the critic's
             units.
-        entropy_weight (float, default 0.01): The weight of the entropy bonus (β). Actions of both kinds
-            default to 0.05.
+        entropy_weight (float, default 0.01): The weight of the entropy bonus (β). More for mixed
+            actions, MAPPO and games.
         value_weight (float, default 1.0): The weight of the critic's loss.
         initial_stddev (float, default 0.6): A continuous policy's first σ, with actions scaled to ±1.
         extra_losses (Any, default None): Python only: terms added to the policy's loss, by name.

@@ -14,6 +14,9 @@ from tandem.settings.teams import PLAIN, CriticView, Teamwork, one_agents_preset
 
 _MOST_MINIBATCHES = 16  # by default, with many copies
 
+# The others' exploration makes long returns noisy, and a critic of the whole state can stand in for them.
+_CENTRAL = {"gamma": 0.95, "gae_lambda": 0.5, "hidden": (128, 128), "lr": 1e-3, "batch_size": 512}
+
 # Stable-Baselines3's defaults. Its half of a squared error is our critic's loss at a `value_weight` of 1.
 _PPO = PLAIN | {
     "activation": "tanh",
@@ -71,7 +74,9 @@ class PPO(LimitSettings, SmoothnessSettings, OnPolicy, Teamwork):
         None, "How far a value may move in an update, in the critic's units."
     )
     entropy_weight: NonNegative = setting(
-        0.01, "The weight of the entropy bonus (β). Actions of both kinds default to 0.05.", live=True
+        0.01,
+        "The weight of the entropy bonus (β). More for mixed actions, MAPPO and games.",
+        live=True,
     )
     value_weight: NonNegative = setting(1.0, "The weight of the critic's loss.", live=True)
     initial_stddev: Positive = setting(0.6, "A continuous policy's first σ, with actions scaled to ±1.")
@@ -89,16 +94,17 @@ class PPO(LimitSettings, SmoothnessSettings, OnPolicy, Teamwork):
 
     @classmethod
     def preset_values(cls, chosen: Mapping[str, Any]) -> dict[str, object]:
-        copies = chosen["num_envs"]
+        central = chosen["critic_view"] == "global"
+        rows = 2048 if central and chosen["preset"] == "fast" else 1024
         values: dict[str, object] = {
             "hidden": (64, 64),
             "lr": 2e-3,
             "max_grad_norm": 0.5,
             # Rollouts keep their size when there are fewer copies.
-            "rollout_length": min(max(1024 // copies, 16), 128 if chosen["recurrent"] else 1024),
+            "rollout_length": min(max(rows // chosen["num_envs"], 16), 128 if chosen["recurrent"] else rows),
         }
-        if chosen["critic_view"] == "global":
-            values |= {"gamma": 0.95, "gae_lambda": 0.9}  # the others' exploration makes long returns noisy
+        if central and chosen["preset"] != "reference":
+            values |= _CENTRAL
         if chosen["preset"] == "sample-efficient":
             values |= {"epochs": 10, "lr": 1e-3, "batch_size": 128}
         if chosen["preset"] == "reference":

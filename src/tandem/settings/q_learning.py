@@ -91,6 +91,8 @@ class QLearning(LogSettings, NoveltySettings, OffPolicy, Teamwork):
         if chosen["preset"] == "sample-efficient":
             values |= {"hidden": (128, 128), "num_envs": 4, "update_every": 64, "updates_per_decision": 0.5}
             values["lr"] = 1e-3
+            if chosen["mixer"] != "none":
+                values |= {"num_envs": 16, "updates_per_decision": 0.125}
         if chosen["preset"] == "reference" or chosen["mixer"] != "none":
             values["novelty"] = 0.0
         if chosen["preset"] == "reference":

@@ -41,7 +41,8 @@ def with_task_defaults(
 ) -> Recipe:
     """`recipe`, changed only in settings that were left out. The environment's package `implied` some."""
     settings, task = recipe.settings, spaces.task
-    defaults = _action_defaults(recipe, spaces) | _image_defaults(recipe, spaces) | dict(implied or {})
+    defaults = _action_defaults(recipe, spaces) | _image_defaults(recipe, spaces)
+    defaults |= {name: value for name, value in (implied or {}).items() if hasattr(settings, name)}
     defaults |= _one_hot_defaults(settings, spaces)
     defaults |= team_defaults(
         settings, task, settings.encoder is None and any(_image_sides(settings, spaces))

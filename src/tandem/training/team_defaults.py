@@ -11,6 +11,7 @@ from tandem.settings.opponents import SELF, OpponentSettings, opponents_of
 from tandem.settings.ppo import PPO
 from tandem.settings.teams import TeamCritics
 
+_CENTRAL_ENTROPY_WEIGHT = 0.03  # with less, a team settles on its first tactic that mostly works
 _GAME_EVALUATIONS = 100  # episodes. Ten cannot tell 70% of wins from 90%
 # With less entropy, a policy for a game with hidden information cycles instead of settling on its odds.
 _GAME_PPO = {"num_envs": 64, "rollout_length": 16, "entropy_weight": 0.2}
@@ -32,6 +33,8 @@ def team_defaults(settings: Settings, task: Task, sees_a_board: bool) -> dict[st
         return defaults
     if isinstance(settings, TeamCritics):
         defaults |= {"gamma": 0.99 if task.turn_based else 0.95}
+    if isinstance(settings, PPO) and settings.critic_view == "global" and not task.continuous:
+        defaults["entropy_weight"] = _CENTRAL_ENTROPY_WEIGHT
     if task.turn_based and isinstance(settings, PPO):
         defaults |= _GAME_PPO | (_BOARD_PPO if sees_a_board else {})
     return defaults

@@ -208,6 +208,12 @@ class Smax(JaxMarlEnv):
 
     info_keys = ("won",)
 
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        if len(env.agents) == env.num_allies:
+            # SMAX pays the dead too. An agent's own return ends with its life, so it would learn to flee.
+            self._defaults = {"rewards": "team"}
+
     def _standing(self, state: Tree) -> tuple[Array, Array]:
         battle: Any = getattr(state, "state", state)  # a scripted enemy's state wraps the battle's
         alive = battle.unit_alive
