@@ -87,7 +87,7 @@ def test_an_actor_that_runs_the_users_code_has_no_identity():
 def test_the_seed_reaches_no_program_but_through_its_arguments(name):
     family = ALGORITHMS[name][0]
     env = Tug if name == "mo-mpo" else lambda: Match(discrete=name == "dqn")
-    if issubclass(family, tandem.TeamSettings) and name not in ("dqn", "ppo"):
+    if issubclass(family, tandem.TeamSettings) and name not in ("dqn", "ppo", "mo-mpo"):
         env = JaxRelay if name.startswith("mad") else TwoStep
     spaces = EnvFactory(env).spaces
 
