@@ -8,14 +8,12 @@ os.environ.pop("MLFLOW_TRACKING_URI", None)
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 
-# Most of the tests' time goes on compiling, which these flags cut. XLA aborts on a flag that it does not
-# know, so each version gets only those that it has been tried with.
+# Most of the tests' time goes on compiling, which these flags cut to a quarter. XLA aborts on a flag
+# that it does not know, so other versions go without.
 if importlib.metadata.version("jaxlib").startswith("0.10."):
     os.environ.setdefault(
         "XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
     )
-elif importlib.metadata.version("jaxlib").startswith("0.12."):
-    os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
 import pytest
 from hypothesis import settings
