@@ -83,6 +83,8 @@ def test_with_discrete_actions(algorithm):
     run = tandem.train(algorithm, Gears, steps=STEPS[algorithm], cost_limits={"wear": 7.5}, progress=False)
     best = tandem.evaluate(tandem.load(run, "best"), Gears, 1000)
     assert best["limits"]["wear"]["mean"] <= 1.1 * 7.5 and best["mean_return"] >= 0.85 * 8.4375
+    # Some evaluation of a policy that swings about the limit would be good by luck.
+    assert np.abs(run.series("eval/cost/wear")[1][-5:] - 7.5).max() < 2
 
 
 @slow

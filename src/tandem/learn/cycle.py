@@ -114,7 +114,9 @@ class Cycle:
         rewarded = self.feed.hindsight.with_rewards_to_come(rows.step) if self.feed.hindsight else rows.step
         learner, statistics = measure_rewards(self.actor, state.learner, state.statistics, rewarded, written)
         if rows.carry.trial:
-            learner, statistics = measure_trials(self.settings, learner, statistics, rows, written)
+            learner, statistics = measure_trials(
+                self.actor.interface.spec, learner, statistics, rows, written
+            )
         state = state._replace(learner=learner, statistics=statistics)
         if not isinstance(self.settings, OffPolicy):
             return state

@@ -17,6 +17,7 @@ from tandem.learn.return_scale import return_scale
 from tandem.ops import limits
 from tandem.settings.common import OnPolicy, Settings
 from tandem.settings.mixins import cost_limits_of
+from tandem.spaces.spec import Spec
 from tandem.types import Array, Row, Trial, select
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ def next_trial(trial: Trial, first: Array, warming_up: Array) -> Trial:
 
 
 def measure_trials(
-    settings: Settings, learner: LearnerState, statistics: Statistics, rows: Row, written: Array
+    spec: Spec[Settings], learner: LearnerState, statistics: Statistics, rows: Row, written: Array
 ) -> tuple[LearnerState, Statistics]:
     """Take in a rollout [T, copies], and move the multipliers if any trial has ended in it."""
     assert statistics.episode_costs is not None and rows.carry.trial is not None
@@ -54,11 +55,11 @@ def measure_trials(
     ended = written & ~step.first & ~step.alive & rows.carry.trial.running
     mean = select(ended, sums).sum((0, 1)) / jnp.maximum(ended.sum(), 1)
     statistics = statistics._replace(episode_costs=latest)
-    return follow_costs(settings, learner, statistics, mean, jnp.any(ended)), statistics
+    return follow_costs(spec, learner, statistics, mean, jnp.any(ended)), statistics
 
 
 def follow_costs(
-    settings: Settings,
+    spec: Spec[Settings],
     learner: LearnerState,
     statistics: Statistics,
     cost: Array,
@@ -69,6 +70,7 @@ def follow_costs(
 
     An `exact` cost is a smooth estimate, and not a few episodes' measurement.
     """
+    settings = spec.settings
     non_trainable, bounds = learner.non_trainable, np.array([*cost_limits_of(settings).values()], np.float32)
     state = non_trainable.limits
     assert state is not None
@@ -77,7 +79,7 @@ def follow_costs(
     progress = jnp.minimum(non_trainable.steps / (settings.schedule_steps or settings.steps), 1).astype(
         jnp.float32
     )
-    moved = limits.after_measuring(state, cost, bounds, pace, progress, exact)._replace(
+    moved = limits.after_measuring(state, cost, bounds, pace, progress, exact, spec.discrete)._replace(
         measured_at=learner.updates
     )
     state = select(known, moved, state)

@@ -22,7 +22,12 @@ class OfflineCycle(Cycle):
             sums, counts = jnp.stack([totals.pop(COST_ESTIMATE + name, jnp.zeros(2)) for name in costs], 1)
             estimate = sums / jnp.maximum(counts, 1)
             learner = follow_costs(
-                self.settings, state.learner, state.statistics, estimate, counts[0] > 0, exact=True
+                self.actor.interface.spec,
+                state.learner,
+                state.statistics,
+                estimate,
+                counts[0] > 0,
+                exact=True,
             )
             state = state._replace(learner=learner)
         return state, self.report(state, totals)

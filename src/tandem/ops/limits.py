@@ -19,6 +19,8 @@ _EXACT_GAIN = 8.0
 _SETTLING = 0.85  # the share of that gain which fades over a run whose measurements are rare
 # Where measurements are frequent, and where the policy has wholly followed one before the next comes.
 _PROPORTIONAL_GAIN = 2.5, 0.15
+# The likeliest choice jumps where two values cross, so with a larger gain the cost never stops swinging.
+_DISCRETE_PROPORTIONAL_GAIN = 1.0, 0.15
 _SMOOTHING = 0.25, 0.6  # what one measurement counts for in the running cost
 _SMALL = 0.02  # below this λ moves in equal steps, so that it can reach 0
 _FIRST, _LARGEST = 0.3, 100.0
@@ -41,14 +43,22 @@ class Multipliers(NamedTuple):
 
 
 def after_measuring(
-    state: Multipliers, cost: Array, limits: Array, pace: Array, progress: Array, exact: bool = False
+    state: Multipliers,
+    cost: Array,
+    limits: Array,
+    pace: Array,
+    progress: Array,
+    exact: bool = False,
+    discrete: bool = False,
 ) -> Multipliers:
     """Take in an episode's mean `cost` [K].
 
     `pace`, from 0 to 1, is how far the policy has had time to follow since the last measurement. `progress`
     is the run's. An `exact` cost has next to no noise, so small errors in it can be followed harder.
+    `discrete` says that the action is one choice.
     """
-    gain, smoothing = (fast + pace * (slow - fast) for fast, slow in (_PROPORTIONAL_GAIN, _SMOOTHING))
+    gains = _DISCRETE_PROPORTIONAL_GAIN if discrete else _PROPORTIONAL_GAIN
+    gain, smoothing = (fast + pace * (slow - fast) for fast, slow in (gains, _SMOOTHING))
     earlier = jnp.where(state.measurements > 0, state.cost, cost)
     smoothed = earlier + smoothing * (cost - earlier)
     error = _relative_error(cost, earlier, limits)
