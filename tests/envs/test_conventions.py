@@ -60,6 +60,7 @@ def test_otherwise_the_setting_decides_and_is_named():
 
     assert not several(Pair) and several(Pair, several_agents=True)
     assert not several(DeclaredPair, several_agents=False)
+    assert "qmix" in tandem.check(Pair, episodes=1, several_agents=True).algorithms
     with pytest.raises(tandem.UsageError, match="set several_agents=True"):
         first_episode(Pair)
     with pytest.raises(tandem.UsageError, match=r"needs several agents.*set several_agents=True"):

@@ -14,8 +14,17 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("--seed", type=int, default=0, metavar="S", help="picks the episodes (default: 0)")
     parser.add_argument("--env-kwargs", default="{}", metavar="JSON", help="arguments for its maker")
     parser.add_argument("--max-episode-steps", type=int, metavar="N", help="a time limit, as in training")
+    parser.add_argument(
+        "--several-agents",
+        nargs="?",
+        const="true",
+        default="none",
+        metavar="BOOL",
+        help="whether Tuple spaces are a team's",
+    )
     options = parser.parse_args(arguments)
     env_kwargs = flag_value(Settings, "env_kwargs", [options.env_kwargs])
+    several_agents = flag_value(Settings, "several_agents", [options.several_agents])
 
     from tandem.diagnostics.check import check
 
@@ -25,6 +34,7 @@ def main(arguments: Sequence[str]) -> None:
         seed=options.seed,
         env_kwargs=env_kwargs,
         max_episode_steps=options.max_episode_steps,
+        several_agents=several_agents,
     )
     if findings.problems:
         sys.exit(1)

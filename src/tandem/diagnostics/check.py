@@ -72,6 +72,7 @@ def check(
     seed: int = 0,
     env_kwargs: dict[str, object] | None = None,
     max_episode_steps: int | None = None,
+    several_agents: bool | None = None,
 ) -> Findings:
     """Play random episodes as training would, and print what was found.
 
@@ -83,6 +84,7 @@ def check(
         seed: Picks the episodes.
         env_kwargs: Arguments for the environment's maker.
         max_episode_steps: A time limit, as for `tandem.train`.
+        several_agents: Whether Tuple spaces have an entry for each agent, as for `tandem.train`.
 
     Returns:
         What was printed, as an object whose `problems` is empty if all is well.
@@ -91,12 +93,16 @@ def check(
         assert not tandem.check("CartPole-v1").problems
     """
     settings = Playing(
-        seed=seed, env_kwargs=env_kwargs, max_episode_steps=max_episode_steps, max_items=MOST_ITEMS
+        seed=seed,
+        env_kwargs=env_kwargs,
+        max_episode_steps=max_episode_steps,
+        max_items=MOST_ITEMS,
+        several_agents=several_agents,
     )
     if not isinstance(episodes, int) or episodes < 1:
         raise UsageError(f"'episodes' cannot be {episodes!r}: give a whole number, 1 or more.")
     use_compilation_cache()
-    factory = EnvFactory(env, settings.env_kwargs)
+    factory = EnvFactory(env, settings.env_kwargs, settings)
     try:
         spaces = factory.spaces
         if spaces.reward_size > 1:
