@@ -21,6 +21,7 @@ from tandem.learn.cycle import Cycle, Report, TrainState
 from tandem.learn.learner import Totals
 from tandem.learn.seeds import Stream, key_for
 from tandem.spaces.spec import Codec
+from tandem.storage.traces import traced_once
 from tandem.trees import by_name, fill
 from tandem.types import Array, Key, RawStep, Rollout, Row, batched
 
@@ -192,13 +193,14 @@ class _Cycling(NamedTuple):
     def cycles(self, state: TrainState, collection: Collection, most: Array, steps_wanted: Array) -> _Loop:
         """From one to `most` cycles, until the steps are taken or something is wrong."""
         cycle = self.cycle
+        learn = traced_once(cycle.run, cycle.actor.identity if cycle.settings.jit else None)
 
         def one(state: TrainState, collection: Collection) -> tuple[TrainState, Collection, CycleResult]:
             weights = cycle.actor.weights_of(state.learner)
             collection, rollout, totals, faults = collect(
                 self.program, cycle.actor, weights, collection, cycle.feed.ticks
             )
-            learnt, report = cycle.run(state, rollout)
+            learnt, report = learn(state, rollout)
             report = report._replace(totals=report.totals | totals)
             return typed_like(state, learnt), collection, CycleResult(report, weights, faults)
 

@@ -78,6 +78,8 @@ def main(cores: list[int]) -> None:
         if not stopping:  # or else the task was cut short
             reply(*outcome)
         gc.collect()
+        if not gc.get_freeze_count():
+            gc.freeze()  # the libraries are loaded by now, and later collections can pass over them
     # Everything is on disk, and unloading JAX would take a second.
     kill(psutil.Process().children(recursive=True))
     os._exit(128 + signal.SIGTERM)

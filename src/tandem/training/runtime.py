@@ -16,7 +16,7 @@ from tandem.collection.source import Snapshot, Source
 from tandem.envs.calls import Call
 from tandem.errors import RunError
 from tandem.learn.actor import Weights
-from tandem.learn.compilation import Compiled, require_usual_keys
+from tandem.learn.compilation import Compiled, SharedPrograms, require_usual_keys
 from tandem.learn.cycle import Cycle, Report, TrainState, with_non_trainable
 from tandem.learn.learner import NonTrainable, Parameters, Totals
 from tandem.learn.review import Reviewer
@@ -83,15 +83,21 @@ class Runtime:
     """
 
     def __init__(
-        self, cycle: Cycle, source: Source, start: Start = None, updater: Updater | None = None
+        self,
+        cycle: Cycle,
+        source: Source,
+        start: Start = None,
+        updater: Updater | None = None,
+        shared: SharedPrograms | None = None,
     ) -> None:
         require_usual_keys()
         self.cycle, self.settings, self.source = cycle, cycle.settings, source
         self.updater: Updater = updater or LocalUpdater(cycle)
         self.steps = 0
-        self.state, self.weights = _initial_state(cycle, start)
+        shared = SharedPrograms() if shared is None else shared
+        self.state, self.weights = _initial_state(cycle, start, shared)
         self.pending: Rollout | None = None  # collected, and to be learnt from during the next
-        self._reviewer = Reviewer(cycle)
+        self._reviewer = shared.get(cycle.actor.identity, "review", lambda: Reviewer(cycle))
         self._thread = ThreadPoolExecutor(1, "tandem-learner")
         self._collecting = False
         self._learning: Future[Report] | None = None
@@ -215,11 +221,12 @@ class Runtime:
         )
 
 
-def _initial_state(cycle: Cycle, start: Start) -> tuple[TrainState, Weights]:
+def _initial_state(cycle: Cycle, start: Start, shared: SharedPrograms) -> tuple[TrainState, Weights]:
     def init(parameters: Parameters, non_trainable: NonTrainable, key: Key) -> tuple[TrainState, Weights]:
         state = cycle.init(parameters, non_trainable, key)
         # Copied, so that no two leaves share a buffer when the state is donated.
         return jax.tree.map(jnp.copy, (state, cycle.actor.weights_of(state.learner)))
 
     start = start or (cycle.learner.initial_parameters(), cycle.actor.initial_non_trainable())
-    return Compiled(init, cycle.settings)(*start, key_for(cycle.settings.seed, Stream.LEARN))
+    compiled = shared.get(cycle.actor.identity, "init", lambda: Compiled(init, cycle.settings))
+    return compiled(*start, key_for(cycle.settings.seed, Stream.LEARN))

@@ -81,7 +81,7 @@ def _on_this_machine(
             and actor.settings.eval_env is None
         ):
             logger.warning("'env_timeout' has no effect on an environment that is written in JAX.")
-        return Runtime(cycle, CompiledSource(cycle, env, shared), start)
+        return Runtime(cycle, CompiledSource(cycle, env, shared), start, shared=shared)
     return Runtime(cycle, LocalCollector(actor, factory, watch=watch), start)
 
 
