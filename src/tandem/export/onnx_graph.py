@@ -45,6 +45,7 @@ def convert(deployed: Deployed, weights: Weights, name: str, batch_size: int | N
         outputs.append("next_state")
     model = _to_onnx(policy, shapes, input_names=list(examples), output_names=outputs)
     model.ir_version = _IR_VERSION
+    _widen_selections(model.graph)
     _widen_integers(model.graph)
     about = {"action_repeat": str(deployed.actor.settings.action_repeat)}
     names = {"agents": team.agents, "objectives": team.traded_off}
@@ -112,6 +113,23 @@ def _looked_up(actions: Actions, index: Array) -> list[Array]:
 def _pruned(function: Traceable, *shapes: Array | jax.ShapeDtypeStruct) -> Traceable:
     traced = trace(function, *shapes)
     return lambda *arrays: tuple(jax.core.eval_jaxpr(traced.jaxpr, traced.consts, *arrays))
+
+
+def _widen_selections(graph: onnx.GraphProto) -> None:
+    """Select narrow integers as int64, since onnxruntime 1.30 and earlier have no `Where` for them."""
+    kinds = onnx.TensorProto
+    narrow = {kinds.INT8, kinds.INT16, kinds.UINT16, kinds.UINT32}
+    types = {value.name: value.type.tensor_type.elem_type for value in [*graph.value_info, *graph.output]}
+    for index, node in reversed(list(enumerate(graph.node))):
+        if node.op_type != "Where" or types.get(result := node.output[0]) not in narrow:
+            continue
+        node.output[0] = f"{result}:int64"
+        graph.node.insert(index + 1, onnx.helper.make_node("Cast", node.output, [result], to=types[result]))
+        for place in (1, 2):
+            given, node.input[place] = node.input[place], f"{result}:choice{place}"
+            graph.node.insert(
+                index, onnx.helper.make_node("Cast", [given], [node.input[place]], to=kinds.INT64)
+            )
 
 
 def _widen_integers(graph: onnx.GraphProto) -> None:
