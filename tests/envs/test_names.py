@@ -6,12 +6,14 @@ import textwrap
 from pathlib import Path
 
 import gymnasium
+import pettingzoo
 import pytest
 from harness import fast_only
 
 import tandem
 from tandem.envs.factory import EnvFactory
 
+HAS_IDS = hasattr(pettingzoo, "parallel_registry")
 PROJECT = {
     "mypkg/__init__.py": "import gymnasium\ngymnasium.register('Mine-v0', 'mypkg.envs.mine:Mine')",
     "mypkg/sizes.py": "SIZE = 7",
@@ -84,7 +86,10 @@ def test_the_command_trains_it_in_subprocesses_and_evaluates_it(name, project, m
         ("mypkg.envs.mine:Mien", "Did you mean 'Mine'"),
         ("Hopper-v3", "could not be made: .*Its newest version is 'Hopper-v5'"),
         ("PandaReach-v3", "pip install panda-gym"),
-        ("pettingzoo/sisl/pursuit-v66", "Did you mean 'sisl/pursuit-v6'"),
+        (
+            "pettingzoo/sisl/pursuit-v66",
+            "Did you mean 'sisl/pursuit-v6'" if HAS_IDS else "is too old for ids",
+        ),
     ],
 )
 def test_a_failure_passes_on_its_reason(name, message, project):
