@@ -25,7 +25,7 @@ def learnt(algorithm, env, steps, **settings):
     return tandem.train(algorithm, env, steps=steps, **quick | settings)
 
 
-@pytest.mark.parametrize("algorithm", fast_only(["mpo", "mog-mpo", "sac", "ppo"], "mpo", "ppo"))
+@pytest.mark.parametrize("algorithm", fast_only(["mpo", "mog-mpo", "sac", "ppo"], "ppo"))
 def test_the_valve_follows_the_pump_that_the_mask_leaves(algorithm):
     policy = learnt(algorithm, Pump, 20_000 if algorithm == "ppo" else 5000).policy
     for legal, pump, opening in (([1, 1, 0], 1, 80), ([1, 0, 0], 0, 20)):
@@ -78,7 +78,8 @@ RESUMED = {
 }
 
 
-@pytest.mark.parametrize("case", fast_only(RESUMED, "sac"))
+@pytest.mark.slow
+@pytest.mark.parametrize("case", RESUMED)
 def test_a_resumed_run_equals_the_unbroken_one(case):
     algorithm, env, settings = RESUMED[case]
     train = functools.partial(tandem.train, algorithm, env, **TINY | settings)

@@ -291,6 +291,7 @@ def test_memory_is_flat_over_a_hundred_thousand_one_step_episodes():
     assert objects < 9000 and arrays < 100 and resident < 20e6
 
 
+@pytest.mark.slow
 def test_acting_does_not_wait_for_an_update():
     entered, release = threading.Event(), threading.Event()
 

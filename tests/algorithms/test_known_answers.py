@@ -48,7 +48,8 @@ class RawUnits(Match):
         return self.scale * (1 - np.abs((action[:3] - best) / [5, 100, 0.1]).mean())
 
 
-@pytest.mark.parametrize("member", fast_only(OFF_POLICY, "d4pg"))
+@pytest.mark.slow
+@pytest.mark.parametrize("member", OFF_POLICY)
 def test_raw_units_need_no_wrapper(member):
     for scale in (1e-3, 1e3):
         bench = Bench(member, lambda scale=scale: RawUnits(scale)).train(2000)

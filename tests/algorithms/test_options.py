@@ -164,6 +164,7 @@ def defy_the_reward(policy, batch, context):
     return 100 * error, {"error": error}
 
 
+@pytest.mark.slow
 def test_own_encoder_critic_only_keys_and_an_extra_loss():
     config = tandem.MPO(
         encoder=small_encoder, critic_only=["secret"], extra_losses={"half": defy_the_reward}, **QUICK

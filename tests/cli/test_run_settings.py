@@ -71,6 +71,7 @@ def test_a_run_that_began_with_a_misspelt_best_metric_resumes_and_can_be_put_rig
     assert read_description(folder.policy_file("best"))["step"] == best["step"]
 
 
+@pytest.mark.slow
 def test_an_extended_run_spreads_its_evaluations_and_checkpoints_over_its_new_total(monkeypatch):
     by_default = functools.partial(
         train, log_every=None, eval_every=None, checkpoint_every=None, schedule_steps=600

@@ -33,13 +33,14 @@ def assert_even(actions, low, high):
     np.testing.assert_allclose(actions[[0, -1]], [low, high], atol=0.125 * (high - low))
 
 
+@slow
 @pytest.mark.parametrize(
     "settings",
     [
         {},
-        pytest.param({"critic": "categorical", "prioritized": True}, marks=slow),
-        pytest.param({"critic": "mixture"}, marks=slow),
-        pytest.param({"temperature": "learnt", "bootstrap": "sample"}, marks=slow),
+        {"critic": "categorical", "prioritized": True},
+        {"critic": "mixture"},
+        {"temperature": "learnt", "bootstrap": "sample"},
     ],
 )
 def test_even_preferences_give_even_actions_between_two_targets(settings):

@@ -48,6 +48,7 @@ def test_a_task_with_no_end_finishes_with_one_warning_and_can_be_scored(caplog, 
     assert run.evaluate(3)["lengths"] == [50] * 3 and "after 50 steps" in caplog.text
 
 
+@pytest.mark.slow
 def test_the_cut_is_twice_the_longest_training_episode_and_survives_resuming(short_cut):
     settings = {"eval_env": Endless, "log_every": 600}  # so that no row shows the longest
     unbroken = train(Drift, out="unbroken", **settings)

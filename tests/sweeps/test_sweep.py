@@ -118,6 +118,7 @@ def test_what_does_not_fit_the_environment_is_refused_before_any_training(algori
     assert not list(Path().iterdir())
 
 
+@pytest.mark.slow
 def test_a_sweep_outlives_a_failure_and_then_does_only_what_is_left(capsys):
     broken, before = Path("broken").absolute(), psutil.Process().children()
 

@@ -24,7 +24,7 @@ def train_to(score, algorithm, env, steps, **settings):
     return tandem.train(algorithm, env, steps=steps, eval_every=2000, callback=stop, **QUIET, **settings)
 
 
-@pytest.mark.parametrize(("algorithm", "found"), [("qmix", 8), ("vdn", 7)])
+@pytest.mark.parametrize(("algorithm", "found"), [("qmix", 8), slow("vdn", 7)])
 def test_only_a_monotonic_mixer_finds_the_optimum_that_is_no_sum(algorithm, found):
     # One-step targets: a longer return would be that of the random second move.
     settings = {"epsilon": 1.0, "n_step": 1, "updates_per_decision": 0.5, "eval_every": 0}
@@ -77,7 +77,7 @@ def test_central_critics_learn_that_task_too(algorithm, continuous):
 @pytest.mark.parametrize(
     ("algorithm", "metric", "value"),
     [
-        ("dqn", "critic/q", 10),
+        slow("dqn", "critic/q", 10),
         ("ppo", "critic/value", 10),
         slow("iql", "a/critic/q", 10),
         slow("vdn", "critic/q", 20),
@@ -155,15 +155,16 @@ class Levers(Tiny):
         return {agent: earned(action, self.cues[agent]) for agent, action in actions.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algorithm", "settings"),
     [
         ("dmpo", {"critic_view": "global", "rewards": "team", "batch_size": 64}),
-        slow("mpo", {}),
-        slow("sac", {"critic_view": "global", "rewards": "team"}),
-        slow("sac", {"recurrent": True}),
-        slow("dmpo", {"temperature": "learnt", "m_steps": 2}),
-        slow("mog-mpo", {"critic_view": "global", "rewards": "team", "bootstrap": "mean"}),
+        ("mpo", {}),
+        ("sac", {"critic_view": "global", "rewards": "team"}),
+        ("sac", {"recurrent": True}),
+        ("dmpo", {"temperature": "learnt", "m_steps": 2}),
+        ("mog-mpo", {"critic_view": "global", "rewards": "team", "bootstrap": "mean"}),
     ],
 )
 def test_mpo_and_sac_learn_teams_whose_actions_have_several_parts(algorithm, settings):
@@ -171,6 +172,7 @@ def test_mpo_and_sac_learn_teams_whose_actions_have_several_parts(algorithm, set
     assert run.evaluate(episodes=40)["mean_return"] > 2.8
 
 
+@pytest.mark.slow
 def test_histograms_and_norms_are_labelled_by_team_and_network():
     settings = {"histograms": True, "info_keys": ["won"], "eval_every": 0, "schedule_steps": 100_000}
     run = tandem.train("qmix", Expedition, steps=2000, **QUIET, **settings)

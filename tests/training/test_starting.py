@@ -114,6 +114,7 @@ def test_a_local_minari_data_set_loads_by_id_or_folder(tmp_path, monkeypatch):
         Agent(bandit, OBSERVATIONS, ACTIONS, demonstrations="tiny/absent-v0", **SMALL)
 
 
+@pytest.mark.slow
 def test_cloning_overrules_the_reward_and_the_policy_loads_without_any_of_that_code():
     def cloning(policy, batch, context):
         shown = batch._replace(weight=batch.weight * batch.extras["demonstrated"])
