@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 from collections.abc import Iterator, Mapping, Sequence
+from multiprocessing.connection import wait
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from tandem.envs.calls import Call
 from tandem.envs.shipping import Shipment
 from tandem.envs.simulators import Moved
 from tandem.errors import RunError, UsageError
-from tandem.process.child import Child, Failure, answering
+from tandem.process.child import Child, Failure
 from tandem.process.watchdog import GRACE_SECONDS, Watch, unwatched
 from tandem.spaces.description import EnvSpaces
 from tandem.spaces.notices import warn_once
@@ -39,14 +40,14 @@ def _results(
 ) -> dict[int, Any]:
     """Each one's result of the call in flight, or a Fault. Warnings are given once for each `owner`."""
     waiting, results, verdicts = dict(children), dict[int, Any](), []
-    watched_wait, waited = watch(answering, GRACE_SECONDS), 0.0
+    watched_wait, waited = watch(wait, GRACE_SECONDS), 0.0
     while waiting:
-        ready = watched_wait(waiting.values(), _POLL_SECONDS)
+        ready = watched_wait([child.connection for child in waiting.values()], _POLL_SECONDS)
         # Polls are counted, not the clock read, so that time spent suspended is not held against a call.
         waited += 0 if ready else _POLL_SECONDS
         for number, child in list(waiting.items()):
             # A simulator's own processes may keep the socket open after a crash.
-            if child in ready or (not ready and child.has_ended):
+            if child.connection in ready or (not ready and child.has_ended):
                 reply = child.receive()
                 results[number] = reply.result if reply else Fault(child.cause_of_death())
                 for message in reply.warnings if reply else ():

@@ -11,15 +11,12 @@ import faulthandler
 import importlib
 import logging
 import os
-import pickle
-import select
 import signal
 import subprocess
 import sys
 import tempfile
 import time
 import traceback
-from collections.abc import Iterable
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -82,12 +79,12 @@ class Child:
 
     def send(self, method: str, *arguments: object) -> None:
         with contextlib.suppress(OSError):  # `receive` reports the loss
-            _send(self.connection, (method, arguments))
+            self.connection.send((method, arguments))
 
     def receive(self) -> Reply | None:
         """None if the process has ended."""
         with contextlib.suppress(EOFError, OSError):
-            return self.connection.recv() if answering([self], 0) else None
+            return self.connection.recv() if self.connection.poll() else None
         return None
 
     @property
@@ -118,20 +115,6 @@ class Child:
         return ", here:\n" + "".join(reversed(frames)) if frames else "."
 
 
-def answering(children: Iterable[Child], seconds: float) -> list[Child]:
-    """Those that have replied or hung up, as soon as any has or after `seconds`."""
-    # This runs several times at every step, and `multiprocessing`'s own waiting is far slower.
-    poller, by_file = select.poll(), {child.connection.fileno(): child for child in children}
-    for file in by_file:
-        poller.register(file, select.POLLIN)
-    return [by_file[file] for file, _ in poller.poll(1000 * seconds)]
-
-
-def _send(connection: Connection, message: object) -> None:
-    """Protocol 5 takes an array's bytes as they are."""
-    connection.send_bytes(pickle.dumps(message, 5))
-
-
 class _Warnings(logging.Handler):
     def __init__(self) -> None:
         super().__init__(logging.WARNING)
@@ -145,9 +128,6 @@ def _serve(kind: str, socket: int, stack_file: int) -> None:
     # A scheduler signals every process of a job. These are not ignored, since that would be inherited.
     for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2"):
         signal.signal(getattr(signal, name), lambda *_: None)
-    # Or, woken by a request, it would take the core of a parent that has yet to ask the others.
-    with contextlib.suppress(AttributeError, OSError):
-        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     for file in (socket, stack_file):
         os.set_inheritable(file, False)
     faulthandler.enable(stack_file, all_threads=False)
@@ -165,7 +145,7 @@ def _serve(kind: str, socket: int, stack_file: int) -> None:
             except (Exception, SystemExit) as error:
                 result = Failure.of(error)
             print(end="", flush=True)  # the process will be killed, not left to exit
-            _send(connection, Reply(result, warnings.messages))
+            connection.send(Reply(result, warnings.messages))
             warnings.messages.clear()
 
 
