@@ -182,6 +182,12 @@ def test_a_glitch_that_is_the_very_first_reward_is_found_out():
     assert glitches == [10]
 
 
+def test_one_copy_that_starts_at_its_goal_does_not_make_the_others_rewards_glitches():
+    rewards = np.full(1024, -14.0)
+    rewards[:64:4] = -0.01
+    assert not scale_after(rewards)[1]
+
+
 @pytest.mark.parametrize(("usual", "prize", "final"), [(1, 200, False), (0.1, 100, True), (0, 1, False)])
 def test_a_large_reward_that_recurs_counts_in_full_with_no_warning(usual, prize, final):
     rewards = np.full(6400, float(usual))

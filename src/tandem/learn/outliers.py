@@ -64,14 +64,17 @@ def review_rewards(
 ) -> tuple[LargestReward, Glitch | None]:
     """Review rewards that `update_return_scale` has just taken in. The glitch is that reward's first."""
     rewards, steps = _counted_samples(Measured(stream.reward, None, stream.counted), steps)
+    usual = history.accepted
     if len(rewards):
+        # A first rollout's accepted size is among its smallest, which may all be one lucky copy's.
+        usual = np.where(largest.value == 0, np.maximum(usual, np.median(np.abs(rewards), 0)), usual)
         row = np.abs(rewards).argmax(0)
         value = np.take_along_axis(rewards, row[None], 0)[0]
         latest = value, steps[row], stream.discount[stream.counted][row] == 0
         larger = np.abs(value) > np.abs(largest.value)
         largest = LargestReward._make([*_where(larger, latest, largest[:3]), largest.reported])
     ratio = np.where(largest.final, _FINAL_GLITCH_RATIO, _GLITCH_RATIO)
-    found = np.abs(largest.value) > np.maximum(ratio * history.accepted, 1)
+    found = np.abs(largest.value) > np.maximum(ratio * usual, 1)
     glitch = None if largest.reported else _first_glitch(found, largest.value, largest.step)
     return largest._replace(reported=largest.reported | found.any()), glitch
 
