@@ -38,9 +38,13 @@ def train_tandem(began: float, seed: int) -> None:
 
 
 def train_brax(began: float, seed: int) -> None:
+    import jax
     from brax.training.agents.ppo import networks, train
+    from jax._src.api import device_put_replicated
     from mujoco_playground import registry, wrapper
     from mujoco_playground.config import dm_control_suite_params
+
+    jax.device_put_replicated = device_put_replicated  # Brax 0.14 calls it, and JAX 0.10 has hidden it
 
     def progress(steps: int, metrics: dict[str, float]) -> None:
         if report(began, steps, metrics["eval/episode_reward"]):
