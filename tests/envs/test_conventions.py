@@ -12,6 +12,7 @@ from tiny_envs import Constant, Counter
 
 import tandem
 from tandem.builder.recipe import Recipe
+from tandem.cli import main
 from tandem.envs.factory import EnvFactory
 from tandem.spaces.spec import Interface
 
@@ -52,6 +53,14 @@ def test_tuple_spaces_are_a_team_if_n_agents_says_so():
     assert team.observation["observation"][0].ravel().tolist() == [2, -2]
     assert team.alive[0].tolist() == [True, False]
     assert ticks[0].step.observation.teams["agent"].mask[0].tolist() == [[True, True], [False, True]]
+
+
+def test_the_check_command_takes_the_setting_as_a_flag(capsys):
+    main(["check", f"{__file__}:Pair", "--episodes", "1", "--several-agents"])
+    assert "qmix" in capsys.readouterr().out
+    with pytest.raises(SystemExit):
+        main(["check", f"{__file__}:DeclaredPair", "--episodes", "1", "--several-agents", "false"])
+    assert "set several_agents=True" in capsys.readouterr().out
 
 
 def test_otherwise_the_setting_decides_and_is_named():

@@ -21,7 +21,7 @@ from tandem.learn.cycle import Cycle, Report, TrainState
 from tandem.learn.learner import Totals
 from tandem.learn.seeds import Stream, key_for
 from tandem.spaces.spec import Codec
-from tandem.storage.traces import traced_once
+from tandem.storage.traces import traced_cycle
 from tandem.trees import by_name, fill
 from tandem.types import Array, Key, RawStep, Rollout, Row, batched
 
@@ -193,7 +193,7 @@ class _Cycling(NamedTuple):
     def cycles(self, state: TrainState, collection: Collection, most: Array, steps_wanted: Array) -> _Loop:
         """From one to `most` cycles, until the steps are taken or something is wrong."""
         cycle = self.cycle
-        learn = traced_once(cycle.run, cycle.actor.identity if cycle.settings.jit else None)
+        learn = traced_cycle(cycle)
 
         def one(state: TrainState, collection: Collection) -> tuple[TrainState, Collection, CycleResult]:
             weights = cycle.actor.weights_of(state.learner)

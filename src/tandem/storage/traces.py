@@ -21,6 +21,7 @@ import jax
 from jax.tree_util import PyTreeDef
 
 from tandem.errors import RunError
+from tandem.learn.cycle import Cycle
 from tandem.learn.devices import on_one_cpu
 from tandem.storage.compilation_cache import TRACE_SUFFIX, cache_folder, packed, unpacked
 from tandem.storage.files import write_whole
@@ -32,6 +33,11 @@ _IMPORTED = {"tandem", *_LIBRARIES, "gymnasium", "msgspec", "typing_extensions",
 }
 _TRACED = ("algorithms", "learn", "nets", "ops", "replay", "settings", "spaces", "trees", "types")
 _MARSHAL_VERSION = 2  # later ones depend on reference counts
+
+
+def traced_cycle(cycle: Cycle) -> Callable[..., Tree]:
+    """`cycle.run`, from a stored trace where there can be one."""
+    return traced_once(cycle.run, cycle.actor.identity if cycle.settings.jit else None)
 
 
 def traced_once(function: Callable[..., Tree], identity: str | None) -> Callable[..., Tree]:

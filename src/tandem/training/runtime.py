@@ -24,7 +24,7 @@ from tandem.learn.seeds import Stream, key_for
 from tandem.storage.arrays import from_arrays, to_arrays
 from tandem.storage.checkpoints import Checkpoint
 from tandem.storage.replay_files import LocalReplay, Replay
-from tandem.storage.traces import traced_once
+from tandem.storage.traces import traced_cycle
 from tandem.trees import shapes_of
 from tandem.types import Episode, Key, Rollout, Tree
 
@@ -60,8 +60,7 @@ class Updater(Protocol):
 
 class LocalUpdater:
     def __init__(self, cycle: Cycle) -> None:
-        run = traced_once(cycle.run, cycle.actor.identity if cycle.settings.jit else None)
-        self.run = Compiled(run, cycle.settings, donate=[0], updates=True)
+        self.run = Compiled(traced_cycle(cycle), cycle.settings, donate=[0], updates=True)
 
     def metrics(self) -> dict[str, float]:
         return {}
