@@ -59,7 +59,7 @@ class Compiled:
         elif on_one_cpu():
             # A stored trace commits its results to the device. Without this, JAX compiles a function again
             # for every mix of committed and uncommitted arguments.
-            options["in_shardings"] = jax.sharding.SingleDeviceSharding(jax.devices()[0])
+            options["in_shardings"] = jax.sharding.make_single_device_sharding(jax.devices()[0])
         self._jitted = jax.jit(self._trace, **options) if settings.jit else None
 
     def __call__(self, *args: object) -> Any:
