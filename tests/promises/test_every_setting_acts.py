@@ -1,14 +1,16 @@
 """No setting is accepted and then ignored.
 
-One that bears on learning must change the compiled program, with the live settings folded in as
-constants, or the first parameters. One that bears on the run must change what the run does,
+One that bears on learning must change the compiled program or the first parameters or, if it is live,
+the weights that a short run learns. One that bears on the run must change what the run does,
 in a situation that calls for it if need be.
 """
 
+import copy
 import functools
 import hashlib
 
 import equinox as eqx
+import gymnasium
 import jax
 import numpy as np
 import pytest
@@ -24,9 +26,10 @@ from tiny_envs import QUICK, Counter
 import tandem
 from tandem.builder.recipe import Recipe
 from tandem.envs.factory import EnvFactory
-from tandem.learn.cycle import Cycle, with_non_trainable
+from tandem.learn.cycle import Cycle
 from tandem.settings.names import ALGORITHMS
 from tandem.spaces.description import AgentSpaces, EnvSpaces
+from tandem.storage.files import read_arrays
 from tandem.types import Rollout, repeated
 
 KEY = np.zeros(2, np.uint32)
@@ -152,7 +155,7 @@ LEARNING = [
     (("sac", "choice", {}), {"target_entropy_share": 0.1}),
     (("iql", "team", {}), {"teams": "separate", "rewards": "team", "optimizer": "rmsprop", "epsilon": 0.5}),
     (("qmix", "team", {}), {"mixer": "sum", "mixer_width": 3, "hypernet_width": 3, "mixer_lr_share": 0.5}),
-    (("dqn", "choice", {}), {"epsilon_start": 0.5, "epsilon_steps": 7}),
+    (("dqn", "choice", {"epsilon_steps": 200}), {"epsilon_start": 0.5, "epsilon_steps": 7}),
     (("dqn", "grid", {}), {"images": "none", "convolutions": [[2, 3, 1]], "image_features": 3}),
     (("dqn", "dials", {}), {"max_joint_actions": 8}),
     (("mpo", "choice", {}), {"pessimism": "always"}),
@@ -309,7 +312,6 @@ def fingerprint(algorithm, task, settings):
     parameters, non_trainable = actor.learner.initial_parameters(), actor.initial_non_trainable()
 
     def program(state, step, acting):
-        state = with_non_trainable(state, live=non_trainable.live)
         _, extras, _ = explored = actor.explore(actor.weights_of(state.learner), step, acting)
         recorded = jax.tree.map(lambda x: jax.numpy.stack([x] * cycle.feed.ticks), extras)
         blank = repeated(repeated(cycle.feed.blank._replace(extras=None), copies), cycle.feed.ticks)
@@ -330,18 +332,89 @@ def fingerprint(algorithm, task, settings):
     ).digest()
 
 
+class Noise(gymnasium.Env):
+    """Random observations and rewards, in the spaces of one of the tasks."""
+
+    def __init__(self, task):
+        (agent,) = TASKS[task].agents.values()
+        self.observation_space, self.action_space = copy.deepcopy(agent.observation), agent.action
+        self.rewards = TASKS[task].reward_size
+        if self.rewards > 1:
+            self.reward_space = spaces.Box(-np.inf, np.inf, (self.rewards,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.observation_space.seed(int(self.np_random.integers(2**31)))
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        reward = self.np_random.normal(size=self.rewards if self.rewards > 1 else None)
+        return self.observation_space.sample(), reward, self.np_random.random() < 0.1, False, {}
+
+
+def learnt_weights(algorithm, task, settings):
+    env = Scripted if task == "team" else functools.partial(Noise, task)
+    short = TINY | ({} if algorithm == "ppo" else REPLAY) | {"steps": 300, "eval_every": 0}
+    run = tandem.train(algorithm, env, **short | settings)
+    arrays, _ = read_arrays(run.dir / "policies" / "final.safetensors")
+    return b"".join(array.tobytes() for name, array in arrays.items() if name.startswith("parameters"))
+
+
+def without_effect(algorithm, task, needed, changes):
+    """A live setting is an input of the program, which shows nothing of whether it is read."""
+    live, idle = ALGORITHMS[algorithm][0].marked("live"), []
+
+    @functools.cache
+    def plain(outcome):
+        return outcome(algorithm, task, needed)
+
+    for name, value in changes.items():
+        outcome = learnt_weights if name in live else fingerprint
+        if outcome(algorithm, task, needed | {name: value}) == plain(outcome):
+            idle.append(name)
+    return idle
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("case", "changes"), LEARNING, ids=[next(iter(changes)) for _, changes in LEARNING])
-def test_a_setting_of_learning_changes_the_program(case, changes):
-    algorithm, task, needed = case
-    plain = fingerprint(algorithm, task, needed)
-    if len(changes) > 9:
-        assert fingerprint(algorithm, task, needed) == plain  # or any setting would seem to act
-    assert [
-        name
-        for name, value in changes.items()
-        if fingerprint(algorithm, task, needed | {name: value}) == plain
-    ] == []
+def test_a_setting_of_learning_changes_what_is_learnt(case, changes):
+    assert without_effect(*case, changes) == []
+
+
+ABOUT_ACTIONS = {
+    **{"noise": 0.9, "noise_correlation": 0.5, "target_noise": 0.9, "action_gradient_clip": 3},
+    **{"saturation_penalty": 0.9, "target_entropy": 0.5, "target_entropy_share": 0.1},
+    **{"initial_stddev": 0.5, "stddev_range": (0.2, 1), "squashed": False, "mirrored": False},
+    **{"epsilon_mean": 0.5, "epsilon_stddev": 0.5, "epsilon_discrete": 0.5},
+    **{"action_samples": 6, "per_dimension": False},
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("algorithm", "task", "needed"),
+    [
+        *((algorithm, task, {}) for algorithm in ("mpo", "sac") for task in ("box", "choice")),
+        ("mpo", "dials", {"max_joint_actions": 8}),
+        ("ppo", "choice", {"rollout_length": 16}),
+        ("maddpg", "team", {}),
+    ],
+)
+def test_a_setting_warns_exactly_if_the_actions_leave_it_no_effect(algorithm, task, needed, caplog):
+    plain = learnt_weights(algorithm, task, needed)
+    assert "no effect" not in caplog.text
+    names = [name for name in ABOUT_ACTIONS if name in ALGORITHMS[algorithm][0].fields()]
+    idle = [n for n in names if learnt_weights(algorithm, task, needed | {n: ABOUT_ACTIONS[n]}) == plain]
+    assert idle
+    assert [name for name in names if f"'{name}' has no effect" in caplog.text] == idle
+
+
+def test_a_setting_for_another_kind_of_action_is_named_in_a_warning(caplog):
+    Recipe.of("mpo", {"noise_correlation": 0.9, "epsilon_discrete": 0.5}).assemble(TASKS["choice"])
+    assert caplog.messages == [
+        "'noise_correlation' has no effect without continuous actions, and this environment has none: "
+        "leave it out."
+    ]
 
 
 class Timed(Counter):

@@ -13,6 +13,7 @@ from tandem.builder.provenance import source_of
 from tandem.envs import user_code
 from tandem.errors import UsageError
 from tandem.settings import names, storage
+from tandem.settings.action_kinds import action_cautions
 from tandem.settings.common import OffPolicy, Settings, wants_hindsight
 from tandem.settings.storage import JsonObject
 from tandem.storage.migrations import migrate_settings
@@ -141,7 +142,9 @@ class Recipe:
         use_compilation_cache()
         interface = Interface(spaces, self.settings, f"'{self.name}'")
         if to_train and not self.settings.is_restored:
-            for caution in self.settings.cautions(spaces.several_agents) + spaces.cautions():
+            # In a user's own algorithm, the same names may mean something else.
+            unused = [] if self.user_build else action_cautions(self.settings, spaces.task)
+            for caution in self.settings.cautions(spaces.several_agents) + unused + spaces.cautions():
                 logger.warning("%s", caution)
         build = self.user_build or importlib.import_module(FAMILIES[_family_of(self.settings)]).build
         algorithm = build(interface.spec, key_for(self.settings.seed, Stream.BUILD))

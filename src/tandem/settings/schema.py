@@ -138,7 +138,7 @@ class Schema:
     def refuse_without(self, enabled: bool, needed: str, *names: str) -> None:
         """Refuse settings that were changed but would be ignored."""
         for name in () if enabled else names:
-            if self._is_changed(name):
+            if self.is_changed(name):
                 raise UnusedSetting(
                     f"'{name}' has no effect without {needed}: set that too, or leave '{name}' out.", name
                 )
@@ -151,7 +151,7 @@ class Schema:
                     f"'{name}' has no effect without {needed}, and this environment has none: leave it out."
                 )
 
-    def _is_changed(self, name: str) -> bool:
+    def is_changed(self, name: str) -> bool:
         """Whether a setting was given a value that its preset would not have."""
         if name not in self.given:
             return False
