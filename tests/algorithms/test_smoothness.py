@@ -40,7 +40,7 @@ class Ripple(gymnasium.Env):
     [
         ("td3", {"n_step": 2, "novelty": 0}),
         pytest.param("td3", {"n_step": 2, "recurrent": True, "sequence_length": 4}, marks=slow),
-        pytest.param("mpo", {}, marks=slow),
+        pytest.param("mpo", {"n_step": 1}, marks=slow),  # longer returns blur the ripple's small worth
         pytest.param("sac", {"n_step": 1}, marks=slow),
         pytest.param("ppo", {"steps": 30_000}, marks=slow),
     ],
