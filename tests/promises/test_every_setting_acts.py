@@ -378,6 +378,9 @@ def without_effect(algorithm, task, needed, changes):
 @pytest.mark.slow
 @pytest.mark.parametrize(("case", "changes"), LEARNING, ids=[next(iter(changes)) for _, changes in LEARNING])
 def test_a_setting_of_learning_changes_what_is_learnt(case, changes):
+    if len(changes) > 9:
+        for outcome in (fingerprint, learnt_weights):
+            assert outcome(*case) == outcome(*case)  # or any setting would seem to act
     assert without_effect(*case, changes) == []
 
 
