@@ -1,4 +1,4 @@
-"""Small tasks for exploration and for hindsight."""
+"""Small tasks for exploration, for hindsight and for a cost on effort."""
 
 from typing import Any
 
@@ -121,3 +121,36 @@ class Dock(gymnasium.Env[dict[str, np.ndarray], np.ndarray]):
             "achieved_goal": pose,
             "desired_goal": self.goal,
         }
+
+
+class CostlyEffort(gymnasium.Env[np.ndarray, np.ndarray]):
+    """Eight actuators whose effect depends sharply on the state, and a pay of 1 a step for not falling.
+
+    Random actions cost more than that, so a learner may prefer to fall. Doing nothing returns about 1,000.
+    Three quarters of the observation are mostly 0, as contact forces are.
+    """
+
+    observation_space = spaces.Box(-np.inf, np.inf, (96,))
+    action_space = spaces.Box(-1, 1, (8,))
+
+    def __init__(self) -> None:
+        rng = np.random.default_rng(0)
+        self.drive, self.gains, self.contacts = (
+            rng.normal(size=shape) / shape[1] ** 0.5 for shape in ((24, 8), (24, 24), (72, 24))
+        )
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.state, self.steps = 0.1 * self.np_random.normal(size=24), 0
+        return self._observation(), {}
+
+    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        gain = np.sin(4 * self.gains @ self.state + np.arange(24))
+        self.state, self.steps = 0.85 * self.state + gain * (self.drive @ action), self.steps + 1
+        speed, tilt = self.state[:2]
+        reward = float(1 + speed - 0.5 * action @ action)
+        return self._observation(), reward, bool(abs(tilt) > 2.2), self.steps >= 1000, {}
+
+    def _observation(self) -> np.ndarray:
+        forces = np.clip(5 * (self.contacts @ self.state - 1.2), 0, 1)
+        return np.concatenate([self.state, forces]).astype(np.float32)

@@ -26,16 +26,23 @@ from suite_cases import GROUPS, Case
 import tandem
 from tandem.builder.recipe import Recipe
 from tandem.settings.storage import to_json
+from tandem.storage.migrations import ADDED_SETTINGS
 
 UNFINISHED = platformdirs.user_cache_path("tandem-suite")
 CASES = {case.key: case for cases in GROUPS.values() for case in cases}
 
 
 def fingerprint(case: Case) -> str:
-    """Of the settings that bear on learning, so that a result from other defaults is run again."""
+    """Of the settings that bear on learning, so that a result from another preset is run again.
+
+    A new setting that is off makes no difference. Nor does a change to the code, or to a default that
+    follows from the environment: after one of those, delete the results that it bears on.
+    """
     chosen = Recipe.of(case.algorithm, case.all_settings).settings
     settings = {
-        name: value for name, value in to_json(chosen).items() if name not in chosen.marked("resumable")
+        name: value
+        for name, value in to_json(chosen).items()
+        if name not in chosen.marked("resumable") and (name, value) not in ADDED_SETTINGS.items()
     }
     return hashlib.sha256(json.dumps([case.key, settings], sort_keys=True).encode()).hexdigest()[:12]
 

@@ -17,7 +17,12 @@ HELD_OUT = (
     *("finger-turn_hard", "hopper-hop", "reacher-hard", "walker-run", "walker-stand"),
 )
 _CONTROL = {*TUNING, *HELD_OUT, "quadruped-walk"}
-_OWN = {"maze": hard_tasks.Maze, "bit-flip": hard_tasks.BitFlip, "dock": hard_tasks.Dock}
+_OWN = {
+    "maze": hard_tasks.Maze,
+    "bit-flip": hard_tasks.BitFlip,
+    "dock": hard_tasks.Dock,
+    "costly-effort": hard_tasks.CostlyEffort,
+}
 _PARTS = {"dosing": action_tasks.Dosing, "matching": action_tasks.Matching}
 # Where it matters how soon an evaluation first has a return.
 _CLASSIC_BARS = {"MountainCarContinuous-v0": 90, "CartPole-v1": 475, "Acrobot-v1": -120}
@@ -116,8 +121,10 @@ GROUPS = {
         *ablation("mpo", "MountainCarContinuous-v0", 30_000, 3, {}, novelty=0),
         *ablation("mpo", "maze", 100_000, 2, {}, novelty=0),
         *ablation("mpo", "cartpole-swingup_sparse", 200_000, 2, {}, pessimism="always"),
-        *ablation("mpo", "Hopper-v5", 200_000, 2, EFFICIENT, gamma=0.98),
-        *ablation("mpo", "hopper-stand", 200_000, 1, EFFICIENT, novelty=0, critics=2, gamma=0.98),
+        *ablation("mpo", "Hopper-v5", 200_000, 2, EFFICIENT, gamma=0.98, recency=0),
+        *ablation("mpo", "hopper-stand", 200_000, 1, EFFICIENT, critics=2),
+        *ablation("mpo", "costly-effort", 30_000, 3, EFFICIENT, action_squares=False, noise_correlation=0.7),
+        *ablation("mpo", "cheetah-run", 200_000, 2, EFFICIENT, critic="scalar"),
         *ablation("sac", "hopper-stand", 200_000, 1, EFFICIENT, critics=2),
         *ablation("mpo", "CartPole-v1", 30_000, 5, {}, gamma=0.98),
         *ablation("mpo", "dock", 20_000, 2, {"hindsight": True}, gamma=0.98),

@@ -177,6 +177,21 @@ def test_both_samplers_reach_every_transition_evenly(events):
             assert all(0.5 < hits.count(start) * len(starts) / len(hits) < 1.6 for start in starts)
 
 
+@pytest.mark.parametrize("recency", [0.0, 1.0, 3.0])
+@pytest.mark.parametrize("ticks", [30, 150], ids=["part full", "wrapped"])
+def test_a_rows_chance_is_a_power_of_its_place_from_the_oldest(recency, ticks):
+    rows = [[row(first=tick == 0)] * (COLUMNS - 1) + [None] for tick in range(ticks)]
+    model = Model(length=41).extend(rows)
+    position, column = map(np.asarray, model.ring.draw(KEY, 60_000, recency))
+    assert set(zip(position.tolist(), column.tolist(), strict=True)) <= model.starts()
+    assert np.bincount(column) / len(column) == pytest.approx([1 / 3] * 3, abs=0.01)
+    oldest, count = max(ticks - 41, 0), min(ticks, 41) - 1
+    for each in range(COLUMNS - 1):
+        shares = np.bincount(position[column == each] - oldest, minlength=count) / np.sum(column == each)
+        expected = (np.arange(1, count + 1) / count) ** (1 + recency)
+        np.testing.assert_allclose(np.cumsum(shares), expected, atol=0.015)
+
+
 @pytest.mark.parametrize(
     ("discount", "expected"), [(1.0, [0.125, 0.125, 0.25, 0.5]), (0.0, [0.125, 0, 0, 0])]
 )

@@ -3,6 +3,7 @@
 import gymnasium
 import pytest
 from gymnasium.spaces import Box, Discrete
+from resumable import REPLAY, TINY, Drift
 
 import tandem
 from tandem.builder.recipe import Recipe
@@ -36,3 +37,57 @@ def test_the_value_is_stored_and_kept_on_resuming(given, gamma):
     resumed = tandem.Agent("sac", *spaces, out="run", resume=True)
     assert RunFolder("run").settings()["gamma"] == gamma
     assert resumed.get_state()["train.learner.non_trainable.live.gamma"] == pytest.approx(gamma)
+
+
+EFFICIENT = {"preset": "sample-efficient"}
+TUNED = {"critic": "categorical", "action_squares": True, "noise_correlation": 0.4, "recency": 1.0}
+BOX = Box(-1, 1)
+
+
+def tuned_values(algorithm="mpo", action=BOX, **given):
+    """Those of TUNED that a new run takes."""
+    settings = with_task_defaults(Recipe.of(algorithm, given), EnvSpaces.single(BOX, action)).settings
+    return {name for name, value in TUNED.items() if getattr(settings, name) == value}
+
+
+@pytest.mark.parametrize(
+    ("given", "left_out"),
+    [
+        ({}, set()),
+        ({"critic": "scalar"}, {"critic"}),
+        ({"algorithm": "mog-mpo"}, {"critic"}),
+        ({"normalize_returns": False}, {"critic"}),
+        ({"prioritized": True}, {"recency"}),
+        ({"demonstrations": "logs-v0"}, {"recency"}),
+        ({"action": Discrete(2)}, set(TUNED)),
+        ({"algorithm": "mo-mpo"}, set(TUNED)),
+        ({"algorithm": "sac"}, set(TUNED)),
+        ({"cost_limits": {"wear": 1}}, set(TUNED)),
+        ({"preset": "fast"}, set(TUNED)),
+    ],
+    ids=str,
+)
+def test_sample_efficient_mpo_takes_the_tuned_values_that_go_with_its_other_settings(given, left_out):
+    assert tuned_values(**EFFICIENT | given) == TUNED.keys() - left_out
+
+
+@pytest.mark.parametrize("critic", [{}, {"critic": "scalar", "action_squares": False}], ids=["new", "old"])
+def test_sample_efficient_mpo_resumes_and_goes_on_with_the_critic_of_the_earlier_run(critic, caplog):
+    short = TINY | REPLAY | EFFICIENT | {"steps": 200, "eval_every": 0}
+    tandem.train(tandem.MPO(**short | critic), Drift, out="first")
+    tandem.train(tandem.MPO(**short), Drift, out="first", resume=True, steps=300)
+    tandem.train("mpo", Drift, out="second", start_from="first", **short)
+    assert "afresh" not in caplog.text
+    for folder in ("first", "second"):
+        assert {name: RunFolder(folder).settings()[name] for name in TUNED} == TUNED | critic
+
+
+def test_an_agent_keeps_the_critic_that_earlier_weights_fit():
+    weights = tandem.Agent("mpo", BOX, BOX, buffer_size=2000, hidden=(8,), **EFFICIENT).get_weights()
+    shapes = [array.shape for name, array in weights["critic"].items() if name.endswith("weight")]
+    assert sorted(shapes) == [(2, 8), (2, 8), (8, 1), (8, 1)]
+
+
+def test_recency_is_refused_beside_priorities():
+    with pytest.raises(tandem.UsageError, match="'prioritized' and 'recency'"):
+        tandem.SAC(prioritized=True, recency=1)

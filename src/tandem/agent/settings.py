@@ -58,7 +58,7 @@ def with_fixed_networks(recipe: Recipe, action_space: object) -> Recipe:
     if isinstance(settings, NoveltySettings):
         defaults["novelty"] = 0.0
     if isinstance(settings, MPO | SAC) and settings.preset != "reference":
-        defaults["critics"] = 2
+        defaults |= {"critics": 2, "critic": settings.critic, "action_squares": False}
     return recipe.with_settings(**defaults | settings.given)
 
 

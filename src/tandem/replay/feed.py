@@ -105,7 +105,7 @@ class ReplayFeed(Feed):
     def __init__(self, actor: Actor, settings: OffPolicy, blank: Row, columns: int) -> None:
         super().__init__(blank, columns)
         self.ticks = math.ceil(settings.update_every / settings.num_envs)
-        self.prioritized = settings.prioritized
+        self.prioritized, self.recency = settings.prioritized, settings.recency
         self.hindsight = hindsight_for(actor) if settings.hindsight else None
         smoothed = isinstance(settings, SmoothnessSettings) and settings.smoothness > 0
         self.view = View(
@@ -139,7 +139,7 @@ class ReplayFeed(Feed):
     def sample(self, store: Store, key: Key, non_trainable: NonTrainable) -> Sample:
         ring, live, importance = store.ring, non_trainable.live, None
         if store.priorities is None:
-            start, column = ring.draw(key, self.starts)
+            start, column = ring.draw(key, self.starts, self.recency)
         else:
             start, column, importance = store.priorities.draw(
                 ring, key, self.starts, live["importance_exponent"]

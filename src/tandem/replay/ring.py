@@ -74,15 +74,21 @@ class Ring(NamedTuple):
         both = self.holds(position, column) & self.holds(position + 1, column)
         return both & ~self.read(self.rows.step.first, position + 1, column)
 
-    def draw(self, key: Key, count: int) -> tuple[Array, Array]:
-        """Positions and columns [count], uniform over transitions. The rare miss starts none."""
+    def draw(self, key: Key, count: int, recency: float = 0.0) -> tuple[Array, Array]:
+        """Positions and columns [count] of transitions. The rare miss starts none.
+
+        A transition's chance goes as its place in its column, from the oldest, to the power of `recency`.
+        """
         candidates = jnp.maximum(self.cursor - self.oldest - 1, 0)
         ends = jnp.cumsum(candidates)
-        drawn = (jax.random.bits(key, (_DRAWS, count)) % jnp.maximum(ends[-1], 1).astype(jnp.uint32)).astype(
-            jnp.int32
-        )
+        bits = jax.random.bits(key, (_DRAWS, count))
+        drawn = (bits % jnp.maximum(ends[-1], 1).astype(jnp.uint32)).astype(jnp.int32)
         search = "compare_all" if self.columns <= 32 else "scan_unrolled"
         column = jnp.minimum(jnp.searchsorted(ends, drawn, side="right", method=search), self.columns - 1)
         position = (self.oldest + candidates - ends)[column] + drawn
+        if recency:
+            # The remainder chose the column, and the leading bits choose the place.
+            place = (bits.astype(jnp.float32) * 2.0**-32) ** (1 / (1 + recency)) * candidates[column]
+            position = self.oldest[column] + jnp.minimum(place.astype(jnp.int32), candidates[column] - 1)
         hit = jnp.argmax(self.starts_transition(position, column), 0)
         return position[hit, jnp.arange(count)], column[hit, jnp.arange(count)]

@@ -258,6 +258,9 @@ class OffPolicy(Settings):
     overlap: bool = setting(True, "Collect during each burst of updates, with the weights from before it.")
     tau: Share = setting(0.03, "How far a target moves toward its network.", live=True)
     target_every: Count = setting(1, "Updates between moves of the targets.")
+    recency: NonNegative = setting(
+        0.0, "Replay newer rows more often: 0 is evenly, and 1 in proportion to their place from the oldest."
+    )
     prioritized: bool = setting(False, "Replay transitions with large errors more often.")
     priority_exponent: Fraction = setting(0.6, "How strongly errors decide what is replayed.", live=True)
     importance_exponent: Fraction = setting(0.4, "How fully importance weights undo that bias.", live=True)
@@ -289,6 +292,8 @@ class OffPolicy(Settings):
         super().validate()
         self.refuse_without(self.recurrent, "recurrent=True", "burn_in", "sequence_length")
         self.refuse_without(self.prioritized, "prioritized=True", "priority_exponent", "importance_exponent")
+        if self.prioritized and self.recency:
+            raise UsageError("'prioritized' and 'recency' each decide what is replayed: leave one out.")
         if self.hindsight:
             self._refuse_beside_hindsight()
         if self.buffer_size is not None and self.learning_starts > self.buffer_size * self.action_repeat:

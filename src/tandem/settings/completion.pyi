@@ -81,6 +81,8 @@ class DDPG(ddpg.DDPG):
             back.
         critic_hidden (tuple[int, ...] | None, default None): The critics' layer widths; by default
             `hidden`.
+        action_squares (bool, default False): Critics also read each continuous action's square, and so
+            learn a cost on effort sooner.
         activation (Literal['relu', 'elu', 'tanh'], default 'relu'): The hidden layers' activation. One
             of: relu, elu, tanh.
         layer_norm (Literal['off', 'first', 'first-tanh', 'all'], default 'first'): Which layers have
@@ -112,6 +114,8 @@ class DDPG(ddpg.DDPG):
             it.
         tau (float, default 0.03): How far a target moves toward its network.
         target_every (int, default 1): Updates between moves of the targets.
+        recency (float, default 0.0): Replay newer rows more often: 0 is evenly, and 1 in proportion to
+            their place from the oldest.
         prioritized (bool, default False): Replay transitions with large errors more often.
         priority_exponent (float, default 0.6): How strongly errors decide what is replayed.
         importance_exponent (float, default 0.4): How fully importance weights undo that bias.
@@ -212,6 +216,7 @@ class DDPG(ddpg.DDPG):
         normalize_observations: bool = True,
         normalize_returns: bool = True,
         critic_hidden: tuple[int, ...] | None = None,
+        action_squares: bool = False,
         activation: Literal["relu", "elu", "tanh"] = "relu",
         layer_norm: Literal["off", "first", "first-tanh", "all"] = "first",
         memory_cell: Literal["gru", "lstm"] = "gru",
@@ -235,6 +240,7 @@ class DDPG(ddpg.DDPG):
         overlap: bool = True,
         tau: float = 0.03,
         target_every: int = 1,
+        recency: float = 0.0,
         prioritized: bool = False,
         priority_exponent: float = 0.6,
         importance_exponent: float = 0.4,
@@ -359,6 +365,8 @@ class MADDPG(maddpg.MADDPG):
             back.
         critic_hidden (tuple[int, ...] | None, default None): The critics' layer widths; by default
             `hidden`.
+        action_squares (bool, default False): Critics also read each continuous action's square, and so
+            learn a cost on effort sooner.
         activation (Literal['relu', 'elu', 'tanh'], default 'relu'): The hidden layers' activation. One
             of: relu, elu, tanh.
         layer_norm (Literal['off', 'first', 'first-tanh', 'all'], default 'first'): Which layers have
@@ -390,6 +398,8 @@ class MADDPG(maddpg.MADDPG):
             it.
         tau (float, default 0.03): How far a target moves toward its network.
         target_every (int, default 1): Updates between moves of the targets.
+        recency (float, default 0.0): Replay newer rows more often: 0 is evenly, and 1 in proportion to
+            their place from the oldest.
         prioritized (bool, default False): Replay transitions with large errors more often.
         priority_exponent (float, default 0.6): How strongly errors decide what is replayed.
         importance_exponent (float, default 0.4): How fully importance weights undo that bias.
@@ -498,6 +508,7 @@ class MADDPG(maddpg.MADDPG):
         normalize_observations: bool = True,
         normalize_returns: bool = True,
         critic_hidden: tuple[int, ...] | None = None,
+        action_squares: bool = False,
         activation: Literal["relu", "elu", "tanh"] = "relu",
         layer_norm: Literal["off", "first", "first-tanh", "all"] = "first",
         memory_cell: Literal["gru", "lstm"] = "gru",
@@ -521,6 +532,7 @@ class MADDPG(maddpg.MADDPG):
         overlap: bool = True,
         tau: float = 0.03,
         target_every: int = 1,
+        recency: float = 0.0,
         prioritized: bool = False,
         priority_exponent: float = 0.6,
         importance_exponent: float = 0.4,
@@ -680,6 +692,8 @@ class MPO(mpo.MPO):
             back.
         critic_hidden (tuple[int, ...] | None, default None): The critics' layer widths; by default
             `hidden`.
+        action_squares (bool, default False): Critics also read each continuous action's square, and so
+            learn a cost on effort sooner.
         activation (Literal['relu', 'elu', 'tanh'], default 'relu'): The hidden layers' activation. One
             of: relu, elu, tanh.
         layer_norm (Literal['off', 'first', 'first-tanh', 'all'], default 'first'): Which layers have
@@ -711,6 +725,8 @@ class MPO(mpo.MPO):
             it.
         tau (float, default 0.1): How far a target moves toward its network.
         target_every (int, default 1): Updates between moves of the targets.
+        recency (float, default 0.0): Replay newer rows more often: 0 is evenly, and 1 in proportion to
+            their place from the oldest.
         prioritized (bool, default False): Replay transitions with large errors more often.
         priority_exponent (float, default 0.6): How strongly errors decide what is replayed.
         importance_exponent (float, default 0.4): How fully importance weights undo that bias.
@@ -841,6 +857,7 @@ class MPO(mpo.MPO):
         normalize_observations: bool = True,
         normalize_returns: bool = True,
         critic_hidden: tuple[int, ...] | None = None,
+        action_squares: bool = False,
         activation: Literal["relu", "elu", "tanh"] = "relu",
         layer_norm: Literal["off", "first", "first-tanh", "all"] = "first",
         memory_cell: Literal["gru", "lstm"] = "gru",
@@ -864,6 +881,7 @@ class MPO(mpo.MPO):
         overlap: bool = True,
         tau: float = 0.1,
         target_every: int = 1,
+        recency: float = 0.0,
         prioritized: bool = False,
         priority_exponent: float = 0.6,
         importance_exponent: float = 0.4,
@@ -1243,6 +1261,8 @@ class QLearning(q_learning.QLearning):
             it.
         tau (float, default 0.02): How far a target moves toward its network.
         target_every (int, default 1): Updates between moves of the targets.
+        recency (float, default 0.0): Replay newer rows more often: 0 is evenly, and 1 in proportion to
+            their place from the oldest.
         prioritized (bool, default False): Replay transitions with large errors more often.
         priority_exponent (float, default 0.6): How strongly errors decide what is replayed.
         importance_exponent (float, default 0.4): How fully importance weights undo that bias.
@@ -1361,6 +1381,7 @@ class QLearning(q_learning.QLearning):
         overlap: bool = True,
         tau: float = 0.02,
         target_every: int = 1,
+        recency: float = 0.0,
         prioritized: bool = False,
         priority_exponent: float = 0.6,
         importance_exponent: float = 0.4,
@@ -1488,6 +1509,8 @@ class SAC(sac.SAC):
             back.
         critic_hidden (tuple[int, ...] | None, default None): The critics' layer widths; by default
             `hidden`.
+        action_squares (bool, default False): Critics also read each continuous action's square, and so
+            learn a cost on effort sooner.
         activation (Literal['relu', 'elu', 'tanh'], default 'relu'): The hidden layers' activation. One
             of: relu, elu, tanh.
         layer_norm (Literal['off', 'first', 'first-tanh', 'all'], default 'first'): Which layers have
@@ -1519,6 +1542,8 @@ class SAC(sac.SAC):
             it.
         tau (float, default 0.03): How far a target moves toward its network.
         target_every (int, default 1): Updates between moves of the targets.
+        recency (float, default 0.0): Replay newer rows more often: 0 is evenly, and 1 in proportion to
+            their place from the oldest.
         prioritized (bool, default False): Replay transitions with large errors more often.
         priority_exponent (float, default 0.6): How strongly errors decide what is replayed.
         importance_exponent (float, default 0.4): How fully importance weights undo that bias.
@@ -1628,6 +1653,7 @@ class SAC(sac.SAC):
         normalize_observations: bool = True,
         normalize_returns: bool = True,
         critic_hidden: tuple[int, ...] | None = None,
+        action_squares: bool = False,
         activation: Literal["relu", "elu", "tanh"] = "relu",
         layer_norm: Literal["off", "first", "first-tanh", "all"] = "first",
         memory_cell: Literal["gru", "lstm"] = "gru",
@@ -1651,6 +1677,7 @@ class SAC(sac.SAC):
         overlap: bool = True,
         tau: float = 0.03,
         target_every: int = 1,
+        recency: float = 0.0,
         prioritized: bool = False,
         priority_exponent: float = 0.6,
         importance_exponent: float = 0.4,

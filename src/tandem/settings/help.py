@@ -23,13 +23,13 @@ _TOPICS = {
     "team_reward rewards",
     "observations and rewards": "frame_stack critic_only max_items images double_precision "
     "normalize_observations normalize_returns",
-    "networks": "critic_hidden activation layer_norm input_norm memory_cell memory_size encoder "
-    "encoder_trained_by",
+    "networks": "critic_hidden action_squares activation layer_norm input_norm memory_cell memory_size "
+    "encoder encoder_trained_by",
     "optimisation": "policy_lr critic_lr lr_schedule lr_final schedule_steps max_grad_norm clip_by groups "
     "start_from",
     "replay and updates": "buffer_size n_step learning_starts updates_per_decision update_every overlap tau "
-    "target_every prioritized priority_exponent importance_exponent sequence_length burn_in hindsight "
-    "demonstrations closeness",
+    "target_every recency prioritized priority_exponent importance_exponent sequence_length burn_in "
+    "hindsight demonstrations closeness",
     "evaluation and logs": "eval_every eval_episodes eval_env best_metric info_keys info_sums log_every "
     "histograms trackers progress",
     "checkpoints": "checkpoint_every keep_checkpoints replay_episodes",

@@ -21,7 +21,7 @@ _WORKERS = ("workers", "gradient_workers", "ray_address", "worker_resources")
 _COLLECTING = (
     *("learning_starts", "updates_per_decision", "update_every", "overlap", "buffer_size", "env_kwargs"),
     *("hindsight", "demonstrations", "novelty", "noise", "noise_correlation", "replay_episodes"),
-    *("several_agents", "atari_preprocessing", "epsilon_start", "epsilon_steps"),
+    *("several_agents", "atari_preprocessing", "epsilon_start", "epsilon_steps", "recency"),
 )
 _EVALUATING = (
     *("eval_every", "eval_episodes", "info_keys", "info_sums", "num_envs", "subprocesses"),

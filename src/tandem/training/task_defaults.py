@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 from tandem.builder.recipe import Recipe
 from tandem.settings.actor_critic import ActorCritic
 from tandem.settings.common import Settings
-from tandem.settings.mpo import is_conditioned
+from tandem.settings.mpo import MPO, is_conditioned
 from tandem.settings.objectives import QValueObjective
 from tandem.settings.ppo import PPO
+from tandem.storage.folder import RunFolder
 from tandem.training.log_defaults import log_defaults
 from tandem.training.team_defaults import team_defaults
 
@@ -29,6 +30,8 @@ _UNBOUNDED_TARGET_KL = 0.02
 # A conditioned critic must hold every objective's value in each cell of a grid or tree, and one number for
 # the cell blurs neighbours together.
 _MOST_ONE_HOT = 256
+# With none, a body with slow actuators learns late. With more, noise ends many episodes that can end.
+_EFFICIENT_CORRELATION = 0.4
 _FEW_COMBINATIONS = 64
 _MANY_COMBINATIONS = 1024
 # Mnih et al. 2015. Stable-Baselines3, whose defaults the `reference` presets follow, gives PPO the same.
@@ -62,7 +65,7 @@ def with_task_defaults(
             defaults["entropy_weight"] = _MIXED_ENTROPY_WEIGHT
         if task.unbounded and settings.action_range is None and not settings.adaptive_lr:
             defaults["target_kl"] = _UNBOUNDED_TARGET_KL
-    defaults |= log_defaults(recipe, spaces.logs)
+    defaults |= _sample_efficient_defaults(recipe, spaces) | log_defaults(recipe, spaces.logs)
     changes = {
         name: value
         for name, value in defaults.items()
@@ -71,6 +74,29 @@ def with_task_defaults(
     for name, value in changes.items():
         logger.info("For this environment, the default is %s=%s.", name, value)
     return recipe.with_settings(**changes)
+
+
+def _sample_efficient_defaults(recipe: Recipe, spaces: EnvSpaces) -> dict[str, object]:
+    """MPO's, for the kind of task that they were tuned on: one agent, continuous actions, one objective."""
+    settings, task = recipe.settings, spaces.task
+    if not (isinstance(settings, MPO) and recipe.family and settings.preset == "sample-efficient"):
+        return {}
+    if task.several_agents or task.discrete or not task.continuous:
+        return {}
+    if settings.multi_objective or settings.cost_limits or (spaces.logs and spaces.logs.rows):
+        return {}
+    critic: dict[str, object] = {"action_squares": True}
+    if settings.normalize_returns:  # or else the atoms would need a support
+        critic["critic"] = "categorical"
+    if settings.start_from is not None and (source := RunFolder(settings.start_from)).settings_file.exists():
+        # That run's critic carries over only to one of its own form.
+        stored = source.settings()
+        critic = {name: value for name, value in critic.items() if stored.get(name) == value}
+    # An n-step return also holds what followed an action: an older policy, and noise like that action's.
+    returns: dict[str, object] = {"noise_correlation": _EFFICIENT_CORRELATION}
+    if not settings.prioritized and settings.demonstrations is None:  # those would be replay's oldest rows
+        returns["recency"] = 1.0
+    return critic | returns
 
 
 def _action_defaults(recipe: Recipe, spaces: EnvSpaces) -> dict[str, object]:
