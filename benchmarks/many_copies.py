@@ -39,10 +39,11 @@ class BatchedPoints:
 
     num_actions, single_action_space = SIZE, Points.action_space
 
-    def __init__(self, xp: ModuleType, count: int) -> None:
+    def __init__(self, xp: ModuleType, count: int, device: str | None = None) -> None:
         self.xp, self.num_envs = xp, count
-        self.place = self.start = xp.asarray(np.random.default_rng(0).normal(size=(count, SIZE)).astype("f"))
-        self.time = xp.asarray(np.arange(count, dtype=np.int32) % LENGTH)
+        places = np.random.default_rng(0).normal(size=(count, SIZE)).astype("f")
+        self.place = self.start = xp.asarray(places, device=device)
+        self.time = xp.asarray(np.arange(count, dtype=np.int32) % LENGTH, device=device)
 
     def get_observations(self) -> Any:
         return self.place
@@ -67,10 +68,11 @@ def microseconds(env: object, count: int) -> float:
 def main() -> None:
     makers = {"compiled": lambda count: Points, "JAX's arrays": functools.partial(BatchedPoints, jnp)}
     if importlib.util.find_spec("torch"):
-        makers["PyTorch's tensors"] = functools.partial(BatchedPoints, importlib.import_module("torch"))
+        torch, device = importlib.import_module("torch"), "cuda" if jax.default_backend() == "gpu" else "cpu"
+        makers["PyTorch's tensors"] = functools.partial(BatchedPoints, torch, device=device)
     for name, make in makers.items():
         figures = {str(count): microseconds(make(count), count) for count in (256, 1024, 4096)}
-        record("many_copies", f"{name}, on the {jax.default_backend()}", figures)
+        record("many_copies", f"{name}, on the {jax.devices()[0].device_kind}", figures)
 
 
 if __name__ == "__main__":

@@ -88,7 +88,7 @@ def main() -> None:
             except subprocess.TimeoutExpired as expired:
                 output = expired.output or b""
             curve = [json.loads(line) for line in output.splitlines() if line.startswith(b'{"steps"')]
-            key = f"{library}, seed {seed}, on the {jax.default_backend()}"
+            key = f"{library}, seed {seed}, on the {jax.devices()[0].device_kind}"
             record("playground", key, {"limit": options.limit, "curve": curve})
 
 

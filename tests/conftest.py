@@ -49,6 +49,15 @@ def with_an_explorer_only_if_slow(request, monkeypatch):
     monkeypatch.setattr("harness.Bench.explores_by_default", "slow" in request.keywords)
 
 
+@pytest.fixture
+def in_float32():
+    """For a test that calls networks itself, outside Tandem's compiled functions."""
+    from tandem.ops.xla import float32_products
+
+    with float32_products():
+        yield
+
+
 @pytest.fixture(autouse=True)
 def with_ctrl_c_working():
     """A shell starts background jobs with SIGINT ignored, and their children inherit that."""

@@ -20,6 +20,7 @@ from tandem.learn.return_scale import return_scale
 from tandem.ops.distributions import ByTeam, Categorical, Gaussian, TanhGaussian, legal_only
 from tandem.training.runtime import Runtime
 from tandem.trees import by_name
+from tandem.types import on_cpu
 
 SMALL = {"num_envs": 4, "update_every": 16, "batch_size": 8, "buffer_size": 4000, "learning_starts": 0}
 QUIET = {"eval_every": 0, "progress": False}
@@ -76,11 +77,11 @@ def play(runtime, steps, stride=None):
     return {name: total / count for name, (total, count) in sums.items()}
 
 
-def assert_equal(first, second):
+def assert_equal(first, second, rtol=0):
     first, second = by_name(first), by_name(second)
     assert first.keys() == second.keys()
     for name in first:
-        np.testing.assert_array_equal(first[name], second[name], name, strict=True)
+        np.testing.assert_allclose(first[name], second[name], rtol, err_msg=name, strict=True)
 
 
 def drift(observation, action, reward, next_observation):
@@ -114,7 +115,8 @@ def test_numpy_and_jax_give_the_same_rollouts_and_logs(in_numpy, in_jax, setting
         compiled = start(in_jax, **settings)
         expected, found = play(looping, 400), play(compiled, 400)
 
-    assert_equal(compiled.state.store, looping.state.store)
+    # A GPU's division, as in a team's mean reward, can differ from NumPy's in the last bit.
+    assert_equal(compiled.state.store, looping.state.store, rtol=0 if on_cpu() else 3e-7)
     assert compiled.steps == looping.steps
     assert int(compiled.state.learner.updates) == int(looping.state.learner.updates) > 0
     assert found == pytest.approx(expected, rel=1e-6)

@@ -1,5 +1,8 @@
 """Batched simulators in rsl_rl's form and in Isaac Lab's, whose arrays are JAX's or PyTorch's."""
 
+from functools import partial
+from types import SimpleNamespace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,9 +19,16 @@ from tandem.training.train import _fit_to
 slow = pytest.mark.slow
 
 
-@pytest.fixture(params=["jax", pytest.param("torch", marks=slow)])
+@pytest.fixture(params=["jax", pytest.param("cpu", marks=slow), pytest.param("cuda", marks=slow)])
 def xp(request):
-    return jnp if request.param == "jax" else pytest.importorskip("torch")
+    """What makes JAX's arrays, or PyTorch's tensors on a device."""
+    if request.param == "jax":
+        return jnp
+    torch = pytest.importorskip("torch")
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    makers = {name: partial(getattr(torch, name), device=request.param) for name in ("asarray", "zeros")}
+    return SimpleNamespace(**makers)
 
 
 class Clocks:
@@ -45,10 +55,11 @@ class Clocks:
 
     def move(self, actions):
         assert type(actions) is type(self.xp.zeros(1)) and tuple(actions.shape) == (self.num_envs, 1)
-        rewards = np.float32(self.sign * np.asarray(actions)[:, 0])
+        assert actions.device == self.xp.zeros(1).device
+        rewards = np.float32(self.sign * np.array(actions.tolist())[:, 0])
         self.time += 1
         ended, odd = self.time == self.limits, np.arange(self.num_envs) % 2 == 1
-        final = {key: self.xp.asarray(np.asarray(part).copy()) for key, part in self.observe().items()}
+        final = {key: self.xp.asarray(np.float32(part.tolist())) for key, part in self.observe().items()}
         extras = {"cost": self.xp.asarray(self.time.copy()), "log": {"means": self.xp.zeros(1)}}
         extras |= {"final_obs": final} if self.finals else {}
         self.time[ended] = 0

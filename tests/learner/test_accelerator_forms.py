@@ -8,6 +8,8 @@ from harness import Bench
 from resumable import Drift, last_state
 
 import tandem
+from tandem.builder.recipe import Recipe
+from tandem.learn.compilation import Compiled
 from tandem.ops.xla import options_for_updates
 
 SHORT = {"hidden": (64, 64), "steps": 300, "learning_starts": 250, "batch_size": 16, "progress": False}
@@ -35,6 +37,21 @@ def test_an_update_has_no_branch_or_barrier(as_on_a_gpu):
     assert all(map(program().count, tricks))
     as_on_a_gpu()
     assert not any(map(program().count, tricks))
+
+
+def test_products_keep_float32s_digits_unless_the_user_has_chosen(as_on_a_gpu):
+    def precision():
+        seen = []
+        Compiled(
+            lambda: seen.append(jax.config.jax_default_matmul_precision), Recipe.of("td3", {}).settings
+        )()
+        return seen[0]
+
+    assert precision() is None
+    as_on_a_gpu()
+    assert precision() == "highest"
+    with jax.default_matmul_precision("tensorfloat32"):
+        assert precision() == "tensorfloat32"
 
 
 @pytest.mark.slow

@@ -16,12 +16,14 @@ from tandem.learn import cycle
 from tandem.learn.cycle import Cycle
 from tandem.settings.names import ALGORITHMS
 from tandem.storage import traces
-from tandem.types import repeated
+from tandem.types import on_cpu, repeated
 
 
 @pytest.fixture
 def store(tmp_path, monkeypatch):
     """The names of the traces that have been made, in an empty folder."""
+    if not on_cpu():
+        pytest.skip("traces are stored only for a CPU")
     made, trace = [], traces._trace
     monkeypatch.setattr(traces, "cache_folder", lambda: tmp_path)
     monkeypatch.setattr(

@@ -6,6 +6,7 @@ import pytest
 from tandem.nets.cells import Cell
 
 
+@pytest.mark.usefixtures("in_float32")
 @pytest.mark.parametrize("kind", ["gru", "lstm"])
 @pytest.mark.parametrize("rows", [(3,), (3, 2)], ids=["one agent", "a team"])
 def test_a_sequence_has_the_outputs_and_gradients_of_its_steps_one_by_one(kind, rows):

@@ -104,6 +104,7 @@ def test_epsilon_greedy_spreads_over_legal_actions_only():
     np.testing.assert_allclose(jax.jit(lambda: policy.probs)(), [0, 0.9, 0.1], atol=1e-6)
 
 
+@pytest.mark.usefixtures("in_float32")
 def test_a_layer_on_broadcast_parts_has_the_value_and_gradients_of_a_plain_product():
     rng = np.random.default_rng(0)
     parts = rng.normal(size=(4, 1, 3)).astype(np.float32), rng.normal(size=(4, 5, 2)).astype(np.float32)
@@ -130,6 +131,7 @@ def test_a_critic_with_no_hidden_layer_is_quadratic_in_the_action_only_with_squa
 
 
 @pytest.mark.parametrize("squares", [False, True])
+@pytest.mark.usefixtures("in_float32")
 def test_critics_give_the_same_values_for_many_candidates_as_for_each_alone(squares):
     spec = Spec(MPO(hidden=(8,)), 0, action_size=2)
     critics, rng = Critics(3, spec, KEY, count=2, outputs=(1, 4), squares=squares), np.random.default_rng(0)

@@ -76,14 +76,14 @@ def act_and_step(
         yield Stepped(result, step, state, extras)
 
 
-def where_it_acts(weights: T, factory: EnvFactory) -> T:
+def where_it_acts(arrays: T, factory: EnvFactory) -> T:
     """For a few Python environments that is the CPU: on a GPU, every decision would queue behind learning."""
     if on_cpu() or factory.is_batched:
-        return weights
+        return arrays
     try:
-        return jax.device_put(weights, jax.local_devices(backend="cpu")[0])
+        return jax.device_put(arrays, jax.local_devices(backend="cpu")[0])
     except RuntimeError:  # JAX_PLATFORMS leaves the CPU out
-        return weights
+        return arrays
 
 
 class LocalCollector(Source):
@@ -111,7 +111,8 @@ class LocalCollector(Source):
         pool = self._self_play.with_latest(self._pool, weights) if self._self_play and self._pool else None
         known = where_it_acts(jax.device_put((pool, weights)) if pool else (weights,), self._factory)
         explore = functools.partial(self._explore, *known)
-        loop = act_and_step(self.envs, explore, self._step, self._state, steps=self.steps)
+        state = where_it_acts(self._state, self._factory)  # or a new one would compile `explore` again
+        loop = act_and_step(self.envs, explore, self._step, state, steps=self.steps)
         if self._pending is None:
             (decisions, rows, written), pending = _gather(loop, ticks), None
         else:

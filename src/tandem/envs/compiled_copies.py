@@ -103,8 +103,8 @@ class Program:
         """A few at a time, so that the work follows the number of episodes that have ended."""
         count, begin = len(starting), jax.vmap(lambda index: self._begin(key_of(index)))
         size = max(count // _RESET_ROUNDS, _FEWEST_RESETS)
-        if size >= count:
-            return branch(
+        if size >= count:  # a real branch on a GPU too: a reset may cost far more than the wait for the host
+            return jax.lax.cond(
                 jnp.any(starting), lambda: select(starting, begin(jnp.arange(count)), copies), lambda: copies
             )
 

@@ -11,7 +11,7 @@ import jax
 
 from tandem.errors import UsageError
 from tandem.learn.devices import on_every_device, on_one_cpu
-from tandem.ops.xla import options_for_updates
+from tandem.ops.xla import float32_products, options_for_updates
 from tandem.settings.common import Settings
 from tandem.trees import by_name
 from tandem.types import T
@@ -65,7 +65,7 @@ class Compiled:
     def __call__(self, *args: object) -> Any:
         if self._jitted is not None:
             return self._jitted(*args)
-        with jax.disable_jit(), jax.default_prng_impl(_THREEFRY):
+        with jax.disable_jit(), jax.default_prng_impl(_THREEFRY), float32_products():
             return self._function(*jax.device_put(args))
 
     def _trace(self, *args: object) -> Any:
@@ -81,7 +81,8 @@ class Compiled:
             )
         self.traces.append(types)
         Compiled.total_traces += 1
-        with jax.default_prng_impl(_THREEFRY):  # so that a policy acts in a program that has chosen another
+        # Threefry, so that a policy acts in a program that has chosen another.
+        with jax.default_prng_impl(_THREEFRY), float32_products():
             return self._function(*args)
 
 

@@ -5,6 +5,7 @@ The tricks are for its CPU compiler. Other platforms get the plain forms.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import re
@@ -18,6 +19,16 @@ from tandem.types import BFLOAT16_PRODUCTS, Array, Key, on_cpu
 # A thinner layer gains nothing from bfloat16, and it is one that reads observations or writes values.
 _WIDE = 64
 _MOST_PARTS = 16
+
+
+def float32_products() -> contextlib.AbstractContextManager[object]:
+    """In force, products keep all their digits, unless the user has set JAX's `default_matmul_precision`.
+
+    A GPU's own default keeps about three, so an action would depend on the device and on the batch's size.
+    """
+    if on_cpu() or jax.config.jax_default_matmul_precision:  # type: ignore[attr-defined]
+        return contextlib.nullcontext()
+    return jax.default_matmul_precision("highest")
 
 
 def product(inputs: Array, weight: Array) -> Array:
