@@ -65,7 +65,7 @@ def tuned_values(algorithm="mpo", action=BOX, **given):
         ({"cost_limits": {"wear": 1}}, set(TUNED)),
         ({"preset": "fast"}, set(TUNED)),
     ],
-    ids=str,
+    ids=lambda value: str(sorted(value)) if isinstance(value, set) else str(value),
 )
 def test_sample_efficient_mpo_takes_the_tuned_values_that_go_with_its_other_settings(given, left_out):
     assert tuned_values(**EFFICIENT | given) == TUNED.keys() - left_out
