@@ -73,6 +73,7 @@ def test_a_cue_is_recalled_ten_steps_later_only_with_memory(name):
 
 
 @pytest.mark.parametrize("cell", fast_only(["gru", "lstm"], "gru"))
+@pytest.mark.usefixtures("in_float32")
 def test_replayed_sequences_see_what_the_actor_saw(cell):
     frozen = {"learning_starts": 0, "normalize_observations": False, "frame_stack": 2, "overlap": False}
     bench = Bench("sac", lambda: Match(length=5), **MEMORY, memory_cell=cell, **frozen)

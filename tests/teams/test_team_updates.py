@@ -173,6 +173,7 @@ def test_a_death_at_a_rollouts_edge_is_learnt_from_once(rollouts):
     assert np.sum(batch.weight * batch.reward, 0).tolist() == ([2, 2] if rollouts == 1 else [3, 0])
 
 
+@pytest.mark.usefixtures("in_float32")
 def test_with_memory_the_learner_sees_what_the_actor_saw():
     env = Scripted([("a", 0, 99), ("b", 0, 2), ("b", 4, 99)], limit=6)
     bench = Bench("ippo", env, rows=5, rollouts=2, recurrent=True, normalize_observations=False)
