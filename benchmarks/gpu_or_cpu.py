@@ -19,7 +19,7 @@ EARLY = {"action_repeat": 2, "learning_starts": 250, "log_every": 500}
 CASES: dict[str, tuple[str, str, dict[str, Any]]] = {
     "mpo": ("mpo", WALKER, EARLY),
     "mpo-reference": ("mpo", WALKER, EARLY | {"preset": "reference", "log_every": 200}),
-    "ppo": ("ppo", "gymnax/CartPole-v1", {"log_every": 20_000}),
+    "ppo": ("ppo", "gymnax/CartPole-v1", {"num_envs": 8, "log_every": 20_000}),
     "ppo-4096": ("ppo", "playground/CartpoleSwingup", {"num_envs": 4096, "log_every": 100_000}),
     "sac-4096": ("sac", "gymnax/Pendulum-v1", {"num_envs": 4096, "log_every": 50_000}),
 }

@@ -9,8 +9,11 @@ from resumable import Drift, last_state
 
 import tandem
 from tandem.builder.recipe import Recipe
+from tandem.envs.factory import EnvFactory
 from tandem.learn.compilation import Compiled
 from tandem.ops.xla import options_for_updates
+from tandem.storage.folder import RunFolder
+from tandem.training.train import _fit_to
 
 SHORT = {"hidden": (64, 64), "steps": 300, "learning_starts": 250, "batch_size": 16, "progress": False}
 
@@ -52,6 +55,40 @@ def test_products_keep_float32s_digits_unless_the_user_has_chosen(as_on_a_gpu):
     assert precision() == "highest"
     with jax.default_matmul_precision("tensorfloat32"):
         assert precision() == "tensorfloat32"
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "env", "given", "copies"),
+    [
+        ("ppo", jax_envs.Match, {}, 512),
+        ("ppo", jax_envs.Match, {"steps": 10**9}, 4096),
+        ("ppo", jax_envs.Match, {"steps": 10**5}, 8),
+        ("ppo", jax_envs.Match, {"num_envs": 3}, 3),
+        ("ppo", jax_envs.Match, {"rollout_length": 128}, 8),
+        ("ppo", jax_envs.Match, {"recurrent": True}, 8),
+        ("ppo", Drift, {}, 8),
+        ("sac", jax_envs.Match, {}, 8),
+    ],
+)
+def test_ppo_takes_as_many_compiled_copies_as_its_steps_allow(algorithm, env, given, copies, as_on_a_gpu):
+    def fitted():
+        recipe = Recipe.of(algorithm, {"steps": 10**7} | given)
+        return _fit_to(recipe, EnvFactory(env), None)[0].settings.num_envs
+
+    assert fitted() == given.get("num_envs", 8)
+    as_on_a_gpu()
+    assert fitted() == copies
+
+
+def test_a_run_keeps_its_copies_when_it_resumes_on_another_device(as_on_a_gpu):
+    def stop(run, row):
+        run.stop()
+
+    own = {"out": "run", "callback": stop, "progress": False}
+    tandem.train("ppo", jax_envs.Match, steps=10**7, hidden=(4,), log_every=1000, **own)
+    as_on_a_gpu()
+    tandem.train("ppo", jax_envs.Match, resume=True, **own)
+    assert RunFolder("run").settings()["num_envs"] == 8
 
 
 @pytest.mark.slow

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,7 @@ from tandem.settings.ppo import PPO
 from tandem.storage.folder import RunFolder
 from tandem.training.log_defaults import log_defaults
 from tandem.training.team_defaults import team_defaults
+from tandem.types import on_cpu
 
 if TYPE_CHECKING:
     from tandem.spaces.description import EnvSpaces
@@ -32,6 +34,10 @@ _UNBOUNDED_TARGET_KL = 0.02
 _MOST_ONE_HOT = 256
 # With none, a body with slow actuators learns late. With more, noise ends many episodes that can end.
 _EFFICIENT_CORRELATION = 0.4
+# A thousand of PPO's shortest rollouts. With more copies, a run would have too few updates.
+_STEPS_A_COPY = 16_000
+_MOST_COPIES = 4096
+_ROLLOUT_SIZES = {"rollout_length", "batch_size"}
 _FEW_COMBINATIONS = 64
 _MANY_COMBINATIONS = 1024
 # Mnih et al. 2015. Stable-Baselines3, whose defaults the `reference` presets follow, gives PPO the same.
@@ -74,6 +80,16 @@ def with_task_defaults(
     for name, value in changes.items():
         logger.info("For this environment, the default is %s=%s.", name, value)
     return recipe.with_settings(**changes)
+
+
+def copies_for_accelerator(settings: Settings, spaces: EnvSpaces) -> dict[str, object]:
+    """PPO's `num_envs` for an environment written in JAX. A GPU steps hundreds of copies as fast as eight."""
+    if on_cpu() or not isinstance(settings, PPO) or settings.preset != "fast":
+        return {}
+    if spaces.several_agents or settings.recurrent or settings.given.keys() & _ROLLOUT_SIZES:
+        return {}
+    most = min(max(settings.steps // _STEPS_A_COPY, settings.num_envs), _MOST_COPIES)
+    return {"num_envs": 2 ** int(math.log2(most))}
 
 
 def _sample_efficient_defaults(recipe: Recipe, spaces: EnvSpaces) -> dict[str, object]:

@@ -23,7 +23,7 @@ from tandem.training import start, stored_envs
 from tandem.training.logs.best import describe_scores
 from tandem.training.logs.trackers import require_trackers, send_the_rest
 from tandem.training.run import Run
-from tandem.training.task_defaults import with_task_defaults
+from tandem.training.task_defaults import copies_for_accelerator, with_task_defaults
 
 if TYPE_CHECKING:
     from tandem.envs.factory import EnvFactory
@@ -251,5 +251,6 @@ def _fit_to(recipe: Recipe, factory: EnvFactory, earlier: RunFolder | None) -> t
             "'atari_preprocessing' has no effect without an id such as ALE/Pong-v5: leave it out."
         )
     spaces = start.spaces_to_train_for(earlier, factory.spaces, settings)
-    recipe = with_task_defaults(recipe, spaces, factory.defaults)
+    copies = copies_for_accelerator(settings, spaces) if factory.compiled else {}
+    recipe = with_task_defaults(recipe, spaces, {**factory.defaults, **copies})
     return recipe.with_settings(num_envs=count or recipe.settings.num_envs), spaces
