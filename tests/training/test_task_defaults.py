@@ -88,6 +88,24 @@ def test_an_agent_keeps_the_critic_that_earlier_weights_fit():
     assert sorted(shapes) == [(2, 8), (2, 8), (8, 1), (8, 1)]
 
 
+@pytest.mark.parametrize(
+    ("given", "recent"),
+    [
+        ({}, True),
+        ({"prioritized": True}, False),
+        ({"hindsight": True}, False),
+        ({"preset": "reference"}, False),
+    ],
+)
+def test_mpo_replays_newer_rows_more_with_discrete_actions(given, recent):
+    assert ("recency" in tuned_values(action=Discrete(2), **given)) == recent
+
+
+def test_an_agent_replays_evenly():
+    tandem.Agent("mpo", BOX, Discrete(2), out="run", buffer_size=2000, hidden=(8,)).save()
+    assert RunFolder("run").settings()["recency"] == 0
+
+
 def test_recency_is_refused_beside_priorities():
     with pytest.raises(tandem.UsageError, match="'prioritized' and 'recency'"):
         tandem.SAC(prioritized=True, recency=1)

@@ -59,6 +59,7 @@ def with_fixed_networks(recipe: Recipe, action_space: object) -> Recipe:
         defaults["novelty"] = 0.0
     if isinstance(settings, MPO | SAC) and settings.preset != "reference":
         defaults |= {"critics": 2, "critic": settings.critic, "action_squares": False}
+        defaults["recency"] = 0.0  # an agent may be handed logs, whose order means nothing
     return recipe.with_settings(**defaults | settings.given)
 
 

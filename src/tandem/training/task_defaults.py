@@ -71,7 +71,7 @@ def with_task_defaults(
             defaults["entropy_weight"] = _MIXED_ENTROPY_WEIGHT
         if task.unbounded and settings.action_range is None and not settings.adaptive_lr:
             defaults["target_kl"] = _UNBOUNDED_TARGET_KL
-    defaults |= _sample_efficient_defaults(recipe, spaces) | log_defaults(recipe, spaces.logs)
+    defaults |= _mpo_defaults(recipe, spaces) | log_defaults(recipe, spaces.logs)
     changes = {
         name: value
         for name, value in defaults.items()
@@ -92,27 +92,32 @@ def copies_for_accelerator(settings: Settings, spaces: EnvSpaces) -> dict[str, o
     return {"num_envs": 2 ** int(math.log2(most))}
 
 
-def _sample_efficient_defaults(recipe: Recipe, spaces: EnvSpaces) -> dict[str, object]:
-    """MPO's, for the kind of task that they were tuned on: one agent, continuous actions, one objective."""
+def _mpo_defaults(recipe: Recipe, spaces: EnvSpaces) -> dict[str, object]:
+    """For the kinds of task that they were tuned on: one agent, one kind of action, one objective."""
     settings, task = recipe.settings, spaces.task
-    if not (isinstance(settings, MPO) and recipe.family and settings.preset == "sample-efficient"):
-        return {}
-    if task.several_agents or task.discrete or not task.continuous:
+    if not (isinstance(settings, MPO) and recipe.family) or task.several_agents or task.mixed:
         return {}
     if settings.multi_objective or settings.cost_limits or (spaces.logs and spaces.logs.rows):
         return {}
+    # An n-step return also holds what followed an action: an older policy, and noise like that action's.
+    evenly = not settings.prioritized and settings.demonstrations is None  # those would be the oldest rows
+    recency: dict[str, object] = {"recency": 1.0} if evenly else {}
+    if task.discrete and settings.preset == "fast" and not settings.hindsight:
+        return recency
+    if task.continuous and settings.preset == "sample-efficient":
+        return _efficient_critic(settings) | {"noise_correlation": _EFFICIENT_CORRELATION} | recency
+    return {}
+
+
+def _efficient_critic(settings: MPO) -> dict[str, object]:
     critic: dict[str, object] = {"action_squares": True}
     if settings.normalize_returns:  # or else the atoms would need a support
         critic["critic"] = "categorical"
     if settings.start_from is not None and (source := RunFolder(settings.start_from)).settings_file.exists():
         # That run's critic carries over only to one of its own form.
         stored = source.settings()
-        critic = {name: value for name, value in critic.items() if stored.get(name) == value}
-    # An n-step return also holds what followed an action: an older policy, and noise like that action's.
-    returns: dict[str, object] = {"noise_correlation": _EFFICIENT_CORRELATION}
-    if not settings.prioritized and settings.demonstrations is None:  # those would be replay's oldest rows
-        returns["recency"] = 1.0
-    return critic | returns
+        return {name: value for name, value in critic.items() if stored.get(name) == value}
+    return critic
 
 
 def _action_defaults(recipe: Recipe, spaces: EnvSpaces) -> dict[str, object]:
