@@ -121,7 +121,17 @@ GROUPS = {
         *ablation("mpo", "MountainCarContinuous-v0", 30_000, 3, {}, novelty=0),
         *ablation("mpo", "maze", 100_000, 2, {}, novelty=0),
         *ablation("mpo", "cartpole-swingup_sparse", 200_000, 2, {}, pessimism="always"),
-        *ablation("mpo", "Hopper-v5", 200_000, 2, EFFICIENT, gamma=0.98, recency=0, action_squares=False),
+        *ablation(
+            "mpo",
+            "Hopper-v5",
+            200_000,
+            2,
+            EFFICIENT,
+            gamma=0.98,
+            action_squares=False,
+            noise_correlation=0.7,
+            recency=0,
+        ),
         *ablation("mpo", "hopper-stand", 200_000, 2, EFFICIENT, critics=2),
         *ablation("mpo", "costly-effort", 30_000, 3, EFFICIENT, action_squares=False, noise_correlation=0.7),
         *ablation(
