@@ -16,7 +16,6 @@ from tandem.settings.ppo import PPO
 from tandem.storage.folder import RunFolder
 from tandem.training.log_defaults import log_defaults
 from tandem.training.team_defaults import team_defaults
-from tandem.types import on_cpu
 
 if TYPE_CHECKING:
     from tandem.spaces.description import EnvSpaces
@@ -84,6 +83,8 @@ def with_task_defaults(
 
 def copies_for_accelerator(settings: Settings, spaces: EnvSpaces) -> dict[str, object]:
     """PPO's `num_envs` for an environment written in JAX. A GPU steps hundreds of copies as fast as eight."""
+    from tandem.types import on_cpu  # it imports JAX, which the command's help does without
+
     if on_cpu() or not isinstance(settings, PPO) or settings.preset != "fast":
         return {}
     if spaces.several_agents or settings.recurrent or settings.given.keys() & _ROLLOUT_SIZES:
