@@ -31,7 +31,7 @@ _UNBOUNDED_TARGET_KL = 0.02
 # A conditioned critic must hold every objective's value in each cell of a grid or tree, and one number for
 # the cell blurs neighbours together.
 _MOST_ONE_HOT = 256
-# With none, a body with slow actuators learns late. With more, noise ends many episodes that can end.
+# With none, a body with slow actuators learns late.
 _EFFICIENT_CORRELATION = 0.4
 # A thousand of PPO's shortest rollouts. With more copies, a run would have too few updates.
 _STEPS_A_COPY = 16_000
