@@ -57,6 +57,19 @@ def test_products_keep_float32s_digits_unless_the_user_has_chosen(as_on_a_gpu):
         assert precision() == "tensorfloat32"
 
 
+def test_a_compiled_environment_keeps_those_digits_under_a_controller_written_in_python(as_on_a_gpu):
+    seen = set()
+
+    class Watched(jax_envs.Match):
+        def step(self, key, state, action):
+            seen.add(jax.config.jax_default_matmul_precision)
+            return super().step(key, state, action)
+
+    as_on_a_gpu()
+    tandem.evaluate(np.sign, Watched, episodes=2)
+    assert "highest" in seen
+
+
 @pytest.mark.parametrize(
     ("algorithm", "env", "given", "copies"),
     [

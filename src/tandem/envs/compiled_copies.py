@@ -16,6 +16,7 @@ from tandem.envs.compiled_answers import AgentAnswers, TeamsAnswers, info_number
 from tandem.envs.episode_info import read_info, read_summed, summed_keys
 from tandem.envs.protocol import BatchStep, Seeds
 from tandem.errors import UsageError, naming
+from tandem.ops.xla import float32_products
 from tandem.spaces.agent import AgentCodec
 from tandem.spaces.description import ONLY_AGENT
 from tandem.spaces.goals import SUCCESS
@@ -134,6 +135,7 @@ class Program:
         }
         return {agent: flags[name][..., i] for name in flags for i, agent in enumerate(codec.members[name])}
 
+    @float32_products()
     def _step_from_seeds(
         self, copies: CopyState, action: Tree, starting: Array, seeds: Array
     ) -> tuple[CopyState, Moves]:
@@ -141,6 +143,7 @@ class Program:
             copies, action, starting, lambda index: jax.random.PRNGKey(jnp.asarray(seeds)[index])
         )
 
+    @float32_products()
     def _begin_one(self, key: Key) -> CopyState:
         answer = self.env.reset(jax.random.fold_in(key, 0))
         step, returns = self._answers.pack(None, answer, jnp.zeros(self._answers.size, jnp.float32))

@@ -17,6 +17,7 @@ import numpy as np
 import optax
 
 from tandem.nets.layers import MLP, Linear, split
+from tandem.ops.xla import float32_products
 from tandem.settings.common import Settings
 from tandem.types import Array, Key, Tree
 
@@ -76,6 +77,7 @@ class Fit(NamedTuple):
     influence: np.ndarray  # [N, C] each transition's part in the value's error
 
 
+@float32_products()
 def fit_value(transitions: Transitions, starts: np.ndarray, updates: int, key: Key) -> Fit:
     """The mean value of the states that `starts` [N] flags."""
     inputs, reward, discount, following, start = transitions

@@ -17,6 +17,7 @@ from tandem.errors import UsageError
 from tandem.evidence.players import Opened, Trained
 from tandem.learn.actor import Actor, Weights
 from tandem.ops.product import action_vector
+from tandem.ops.xla import float32_products
 from tandem.settings.playing import Playing
 from tandem.spaces.choices import continuous_part
 from tandem.spaces.description import ONLY_AGENT, AgentSpaces, EnvSpaces
@@ -39,6 +40,7 @@ class Replayed(NamedTuple):
     counts: tuple[int, ...]  # of the choices that end an action
 
 
+@float32_products()
 def replay(player: Opened, data: Dataset) -> Replayed:
     if isinstance(player, Trained):
         interface = player.actor.interface

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from tandem.evidence.fitted_values import Network, trained
+from tandem.ops.xla import float32_products
 from tandem.types import Array, Key, Tree
 
 _UPDATES = 4000
@@ -25,6 +26,7 @@ def at_the_edge(states: np.ndarray) -> np.ndarray:
     return distances > np.quantile(distances, 1 - _SPARSEST)
 
 
+@float32_products()
 def untried(states: Array, logged: Array, chosen: Array, counts: tuple[int, ...], key: Key) -> float:
     """The share of `chosen` actions that are unlike any that a clone of the logged controller takes there.
 

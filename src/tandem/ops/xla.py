@@ -9,6 +9,7 @@ import contextlib
 import functools
 import math
 import re
+from collections.abc import Iterator
 
 import jax
 import jax.numpy as jnp
@@ -21,14 +22,15 @@ _WIDE = 64
 _MOST_PARTS = 16
 
 
-def float32_products() -> contextlib.AbstractContextManager[object]:
+@contextlib.contextmanager
+def float32_products() -> Iterator[None]:
     """In force, products keep all their digits, unless the user has set JAX's `default_matmul_precision`.
 
     A GPU's own default keeps about three, so an action would depend on the device and on the batch's size.
     """
-    if on_cpu() or jax.config.jax_default_matmul_precision:  # type: ignore[attr-defined]
-        return contextlib.nullcontext()
-    return jax.default_matmul_precision("highest")
+    settled = on_cpu() or jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
+    with contextlib.nullcontext() if settled else jax.default_matmul_precision("highest"):
+        yield
 
 
 def product(inputs: Array, weight: Array) -> Array:

@@ -14,6 +14,7 @@ from tandem.learn.compilation import Compiled
 from tandem.learn.cycle import Cycle, TrainState
 from tandem.learn.demonstrated import FLAG
 from tandem.learn.review import Reviewer
+from tandem.ops.xla import float32_products
 from tandem.replay.feed import without_frames
 from tandem.replay.ring import Ring
 from tandem.replay.streams import blocks, rows_per_column
@@ -105,6 +106,7 @@ def _as_rows(cycle: Cycle, state: TrainState, steps: RawStep) -> Row:
         zeros = jax.tree.map(lambda leaf: np.broadcast_to(leaf, (len(steps.first), *leaf.shape)), blank.carry)
         return Row(steps, zeros, flags)
 
+    @float32_products()
     def retrace(weights: Weights, steps: RawStep, actions: Tree) -> tuple[Carry, Tree]:
         def advance(carry: Carry, inputs: tuple[RawStep, Tree]) -> tuple[Carry, Tree]:
             after, extras = actor.follow(weights, inputs[0], carry, inputs[1], np.zeros(2, np.uint32))
