@@ -120,23 +120,16 @@ GROUPS = {
     "ablations": [
         *ablation("mpo", "MountainCarContinuous-v0", 30_000, 3, {}, novelty=0),
         *ablation("mpo", "maze", 100_000, 2, {}, novelty=0),
-        *ablation("mpo", "cartpole-swingup_sparse", 200_000, 2, {}, pessimism="always"),
-        *ablation(
-            "mpo",
-            "Hopper-v5",
-            200_000,
-            2,
-            EFFICIENT,
-            gamma=0.98,
-            action_squares=False,
-            noise_correlation=0.7,
-            recency=0,
+        *ablation("mpo", "cartpole-swingup_sparse", 200_000, 2, {"critics": 2}, pessimism="always"),
+        *(
+            case
+            for task, steps, seeds in (("cartpole-swingup", 16_000, 5), ("walker-walk", 64_000, 4))
+            for case in ablation("mpo", task, steps, seeds, {"critics": 1}, critics=2, layer_norm="first")
         ),
+        *ablation("mpo", "Hopper-v5", 200_000, 2, EFFICIENT, gamma=0.98),
         *ablation("mpo", "hopper-stand", 200_000, 2, EFFICIENT, critics=2),
-        *ablation("mpo", "costly-effort", 30_000, 3, EFFICIENT, action_squares=False, noise_correlation=0.7),
-        *ablation(
-            "mpo", "cheetah-run", 200_000, 2, EFFICIENT, critic="scalar", action_squares=False, recency=0
-        ),
+        *ablation("mpo", "cheetah-run", 200_000, 2, EFFICIENT, critic="scalar", recency=0),
+        *ablation("mpo", "costly-effort", 30_000, 3, EFFICIENT, critic="scalar", recency=0),
         *ablation("sac", "hopper-stand", 200_000, 1, EFFICIENT, critics=2),
         *ablation("mpo", "CartPole-v1", 30_000, 5, {}, gamma=0.98, recency=0),
         *ablation("mpo", "dock", 20_000, 2, {"hindsight": True}, gamma=0.98),

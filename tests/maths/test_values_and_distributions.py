@@ -121,20 +121,10 @@ def test_a_layer_on_broadcast_parts_has_the_value_and_gradients_of_a_plain_produ
         np.testing.assert_allclose(ours, theirs, atol=1e-4)
 
 
-def test_a_critic_with_no_hidden_layer_is_quadratic_in_the_action_only_with_squares():
-    spec, actions = Spec(MPO(hidden=()), 0, action_size=1), np.array([[-0.5], [0], [0.5]], np.float32)
-    for squares in (False, True):
-        critics = Critics(3, spec, KEY, count=1, squares=squares)
-        left, middle, right = critics(np.zeros((3, 3), np.float32), actions)[0]
-        weight = float(critics.members[0].layers[0].weight[-1, 0]) if squares else 0
-        assert left - 2 * middle + right == pytest.approx(2 * 3 * 0.5**2 * weight, abs=1e-6)
-
-
-@pytest.mark.parametrize("squares", [False, True])
 @pytest.mark.usefixtures("in_float32")
-def test_critics_give_the_same_values_for_many_candidates_as_for_each_alone(squares):
+def test_critics_give_the_same_values_for_many_candidates_as_for_each_alone():
     spec = Spec(MPO(hidden=(8,)), 0, action_size=2)
-    critics, rng = Critics(3, spec, KEY, count=2, outputs=(1, 4), squares=squares), np.random.default_rng(0)
+    critics, rng = Critics(3, spec, KEY, count=2, outputs=(1, 4)), np.random.default_rng(0)
     features, actions = rng.normal(size=(16, 3)), rng.normal(size=(16, 20, 2))
     together = jax.jit(Critics.at_candidates)(critics, features, actions)
     alone = jax.jit(jax.vmap(Critics.__call__, (None, None, 1), 2))(critics, features, actions)

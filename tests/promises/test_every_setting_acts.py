@@ -160,8 +160,8 @@ LEARNING = [
     (("dqn", "grid", {}), {"images": "none", "convolutions": [[2, 3, 1]], "image_features": 3}),
     (("dqn", "dials", {}), {"max_joint_actions": 8}),
     (("mpo", "choice", {}), {"pessimism": "always"}),
-    (("td3", "box", {}), {"action_squares": True, "recency": 1.0}),
-    (("maddpg", "movers", {}), {"action_squares": True, "recency": 1.0}),
+    (("td3", "box", {}), {"recency": 1.0}),
+    (("maddpg", "movers", {}), {"recency": 1.0}),
     (("dqn", "float64", {}), {"double_precision": False}),
     (("ippo", "team", {}), {"critic_view": "global"}),
     (("mpo", "team", {}), {"critic_view": "global", "rewards": "team"}),
@@ -392,7 +392,7 @@ ABOUT_ACTIONS = {
     **{"saturation_penalty": 0.9, "target_entropy": 0.5, "target_entropy_share": 0.1},
     **{"initial_stddev": 0.5, "stddev_range": (0.2, 1), "squashed": False, "mirrored": False},
     **{"epsilon_mean": 0.5, "epsilon_stddev": 0.5, "epsilon_discrete": 0.5},
-    **{"action_samples": 6, "per_dimension": False, "action_squares": True},
+    **{"action_samples": 6, "per_dimension": False},
 }
 
 

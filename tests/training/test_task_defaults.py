@@ -40,14 +40,15 @@ def test_the_value_is_stored_and_kept_on_resuming(given, gamma):
 
 
 EFFICIENT = {"preset": "sample-efficient"}
-TUNED = {"critic": "categorical", "action_squares": True, "noise_correlation": 0.4, "recency": 1.0}
+TUNED = {"critic": "categorical", "recency": 1.0}
+FAST = {"critics": 1, "layer_norm": "all"}
 BOX = Box(-1, 1)
 
 
-def tuned_values(algorithm="mpo", action=BOX, **given):
-    """Those of TUNED that a new run takes."""
+def tuned_values(algorithm="mpo", action=BOX, among=TUNED, **given):
+    """Those `among` some values that a new run takes."""
     settings = with_task_defaults(Recipe.of(algorithm, given), EnvSpaces.single(BOX, action)).settings
-    return {name for name, value in TUNED.items() if getattr(settings, name) == value}
+    return {name for name, value in among.items() if getattr(settings, name) == value}
 
 
 @pytest.mark.parametrize(
@@ -71,7 +72,42 @@ def test_sample_efficient_mpo_takes_the_tuned_values_that_go_with_its_other_sett
     assert tuned_values(**EFFICIENT | given) == TUNED.keys() - left_out
 
 
-@pytest.mark.parametrize("critic", [{}, {"critic": "scalar", "action_squares": False}], ids=["new", "old"])
+@pytest.mark.parametrize(
+    ("given", "taken"),
+    [
+        ({}, ["critics", "layer_norm"]),
+        ({"algorithm": "dmpo"}, ["critics", "layer_norm"]),
+        ({"pessimism": "always"}, ["layer_norm"]),
+        ({"layer_norm": "off"}, []),
+        ({"action": Discrete(2)}, []),
+        ({"hindsight": True}, []),
+        ({"algorithm": "mo-mpo"}, []),
+        ({"algorithm": "sac"}, []),
+        ({"cost_limits": {"wear": 1}}, []),
+    ],
+    ids=str,
+)
+def test_fast_mpo_takes_the_tuned_values_that_go_with_its_other_settings(given, taken):
+    assert sorted(tuned_values(among=FAST, **given)) == taken
+
+
+@pytest.mark.parametrize("networks", [{}, {"critics": 2, "layer_norm": "first"}], ids=["new", "old"])
+def test_whatever_starts_from_fast_mpo_takes_its_networks(networks, caplog):
+    short = TINY | REPLAY | {"steps": 200, "eval_every": 0}
+    tandem.train("mpo", Drift, out="first", **short | networks)
+    tandem.train("mpo", Drift, out="first", resume=True, **short | {"steps": 300})
+    tandem.train("mpo", Drift, out="second", start_from="first", **short)
+    spaces = Drift().observation_space, Drift().action_space
+    tandem.Agent("mpo", *spaces, out="agent", start_from="first", buffer_size=2000).save()
+    assert "afresh" not in caplog.text
+    expected = {"critics": 1, "layer_norm": "all"} | networks
+    for folder in ("first", "second", "agent"):
+        assert {name: RunFolder(folder).settings()[name] for name in expected} == expected
+    tandem.Agent("sac", *spaces, out="sac", start_from="first", buffer_size=2000).save()
+    assert {name: RunFolder("sac").settings()[name] for name in expected} == expected | {"critics": 2}
+
+
+@pytest.mark.parametrize("critic", [{}, {"critic": "scalar"}], ids=["new", "old"])
 def test_sample_efficient_mpo_resumes_and_goes_on_with_the_critic_of_the_earlier_run(critic, caplog):
     short = TINY | REPLAY | EFFICIENT | {"steps": 200, "eval_every": 0}
     tandem.train(tandem.MPO(**short | critic), Drift, out="first")
@@ -101,9 +137,10 @@ def test_mpo_replays_newer_rows_more_with_discrete_actions(given, recent):
     assert ("recency" in tuned_values(action=Discrete(2), **given)) == recent
 
 
-def test_an_agent_replays_evenly():
-    tandem.Agent("mpo", BOX, Discrete(2), out="run", buffer_size=2000, hidden=(8,)).save()
-    assert RunFolder("run").settings()["recency"] == 0
+@pytest.mark.parametrize("action", [BOX, Discrete(2)], ids=["continuous", "discrete"])
+def test_an_agent_replays_evenly_and_keeps_the_first_releases_networks(action):
+    tandem.Agent("mpo", BOX, action, out="run", buffer_size=2000, hidden=(8,)).save()
+    assert [RunFolder("run").settings()[name] for name in (*FAST, "recency")] == [2, "first", 0]
 
 
 def test_recency_is_refused_beside_priorities():

@@ -14,6 +14,7 @@ from tandem.settings.mixins import NoveltySettings
 from tandem.settings.mpo import MPO
 from tandem.settings.sac import SAC
 from tandem.spaces.description import AgentSpaces, EnvSpaces
+from tandem.training.network_defaults import network_defaults
 
 # These are about environments that Tandem steps itself.
 _NOT_FOR_AGENTS = (
@@ -58,9 +59,9 @@ def with_fixed_networks(recipe: Recipe, action_space: object) -> Recipe:
     if isinstance(settings, NoveltySettings):
         defaults["novelty"] = 0.0
     if isinstance(settings, MPO | SAC) and settings.preset != "reference":
-        defaults |= {"critics": 2, "critic": settings.critic, "action_squares": False}
+        defaults |= {"critics": 2, "critic": settings.critic, "layer_norm": settings.layer_norm}
         defaults["recency"] = 0.0  # an agent may be handed logs, whose order means nothing
-    return recipe.with_settings(**defaults | settings.given)
+    return recipe.with_settings(**defaults | network_defaults(recipe) | settings.given)
 
 
 def spaces_of(observation: Any, action: Any, settings: Settings) -> EnvSpaces:

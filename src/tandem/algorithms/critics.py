@@ -50,9 +50,7 @@ class AgentCritics:
             inputs += self.spec.state_size + sum(
                 len(t.spec.agents) * action_vector_size(t.spec) for t in self.teams
             )
-        return Critics(
-            inputs, spec, key, settings.critics, outputs, settings.critic_hidden, settings.action_squares
-        )
+        return Critics(inputs, spec, key, settings.critics, outputs, settings.critic_hidden)
 
     def members(self, critics: Critics) -> list[MLP]:
         return critics.members

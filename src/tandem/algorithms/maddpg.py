@@ -26,10 +26,9 @@ from tandem.learn.algorithm import (
 )
 from tandem.nets.heads import POLICY_GAIN
 from tandem.nets.layers import MLP, split
-from tandem.ops.product import with_squares
 from tandem.ops.teams import others_actions, straight_through_gumbel, with_stand_ins
 from tandem.settings.maddpg import MADDPG
-from tandem.spaces.spec import Spec, continuous_size
+from tandem.spaces.spec import Spec
 from tandem.types import Array, Batch, EncodedStep, Key, Metrics
 
 
@@ -56,7 +55,7 @@ class JointCritics:
 
     def make(self, team: Team, key: Key) -> list[MLP]:
         settings = self.spec.settings
-        inputs = team.torso.size + team.spec.state_size + team.spec.action_size + self._squared(team)
+        inputs = team.torso.size + team.spec.state_size + team.spec.action_size
         if self.centralised:
             inputs += self.spec.state_size + sum(len(t.spec.agents) * t.spec.action_size for t in self.teams)
         return [
@@ -70,9 +69,6 @@ class JointCritics:
             )
             for critic_key in split(key, settings.critics)
         ]
-
-    def _squared(self, team: Team) -> int:
-        return continuous_size(team.spec) if self.spec.settings.action_squares else 0
 
     def members(self, critics: list[MLP]) -> list[MLP]:
         return list(critics)
@@ -90,7 +86,7 @@ class JointCritics:
         others: Array,
     ) -> Array:
         """Raw outputs [M, B, agents, 1, P] at each agent's own `action`."""
-        parts = [critic_input(features, team.step(step)), with_squares(action, self._squared(team))]
+        parts = [critic_input(features, team.step(step)), action]
         if self.centralised:
             parts = [jnp.concatenate([*parts, others], -1), step.state[:, None]]
         return jnp.stack([critic(*parts) for critic in critics])[..., None, :]

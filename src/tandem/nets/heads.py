@@ -11,10 +11,10 @@ import jax.numpy as jnp
 
 from tandem.nets.layers import MLP, split
 from tandem.ops.distributions import Categorical, Gaussian
-from tandem.ops.product import Product, action_vector, categoricals, with_squares
+from tandem.ops.product import Product, action_vector, categoricals
 from tandem.settings.common import Settings
 from tandem.spaces.choices import Ranges
-from tandem.spaces.spec import Spec, action_vector_size, continuous_size, narrow_range
+from tandem.spaces.spec import Spec, action_vector_size, narrow_range
 from tandem.types import Array, Key, Tree
 
 # Policies start out nearly the same in every state.
@@ -149,7 +149,6 @@ class Critics(eqx.Module):
         count: M.
         outputs: The shape of what each gives for an action.
         hidden: Widths in place of the setting's.
-        squares: They also read the square of each continuous value of an action.
 
     Example:
         lowest = tandem.nets.Critics(3, spec, key)(jnp.ones((8, 3)), jnp.zeros((8, 1))).min(0)
@@ -160,7 +159,6 @@ class Critics(eqx.Module):
     discrete: bool = eqx.field(static=True)
     choices: tuple[int, ...] = eqx.field(static=True)
     ranges: Ranges = eqx.field(static=True)
-    squared: int = eqx.field(static=True)  # how many of an action's values
 
     def __init__(
         self,
@@ -170,13 +168,13 @@ class Critics(eqx.Module):
         count: int = 2,
         outputs: tuple[int, ...] = (),
         hidden: Sequence[int] | None = None,
-        squares: bool = False,
     ) -> None:
         self.outputs, self.discrete, self.choices = outputs, spec.discrete, spec.choices
         self.ranges = narrow_range(spec)
-        self.squared = continuous_size(spec) if squares else 0
-        size, action_inputs = math.prod(outputs), action_vector_size(spec) + self.squared
-        sizes = (inputs, spec.action_size * size) if spec.discrete else (inputs + action_inputs, size)
+        size = math.prod(outputs)
+        sizes = (
+            (inputs, spec.action_size * size) if spec.discrete else (inputs + action_vector_size(spec), size)
+        )
         self.members = [MLP(*sizes, spec.settings, key, hidden=hidden, gain=0.1) for key in split(key, count)]
 
     def __call__(self, features: Array, action: Tree) -> Array:
@@ -213,5 +211,4 @@ class Critics(eqx.Module):
 
     def _evaluate(self, features: Array, action: Array) -> Array:
         shape = (*action.shape[:-1], *self.outputs)
-        action = with_squares(action, self.squared)
         return jnp.stack([member(features, action).reshape(shape) for member in self.members])

@@ -197,14 +197,6 @@ def action_vector(action: Tree, counts: Sequence[int], ranges: Ranges = ()) -> A
     return jnp.concatenate([read(action.continuous), choices], -1)
 
 
-def with_squares(vector: Array, count: int) -> Array:
-    """An action's `vector` [..., A], then the squares of its first `count` values: [..., A + count].
-
-    Each is 3a² - 1, which has a mean of 0 and no linear trend over -1 to 1.
-    """
-    return jnp.concatenate([vector, 3 * vector[..., :count] ** 2 - 1], -1) if count else vector
-
-
 def branches(outputs: Array, counts: Sequence[int]) -> list[Array]:
     """From a state's value and S advantages, [..., 1 + S], each block's Q: [..., choices, values].
 

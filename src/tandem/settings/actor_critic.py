@@ -61,9 +61,6 @@ class ActorCritic(LogSettings, SmoothnessSettings, NoveltySettings, OffPolicy):
     critic: Literal["scalar", "categorical", "mixture"] = setting("scalar", "What the critic predicts.")
     critics: Count = setting(2, "How many critics; targets use the lowest.")
     critic_hidden: Widths | None = setting(None, "The critics' layer widths; by default `hidden`.")
-    action_squares: bool = setting(
-        False, "Critics also read each continuous action's square, and so learn a cost on effort sooner."
-    )
     atoms: Annotated[int, msgspec.Meta(ge=2)] = setting(51, "Atoms of a categorical critic.")
     support: tuple[float, float] | None = setting(
         None, "The lowest and highest atom, in the reward's units; by default they follow the returns."

@@ -81,8 +81,6 @@ class DDPG(ddpg.DDPG):
             back.
         critic_hidden (tuple[int, ...] | None, default None): The critics' layer widths; by default
             `hidden`.
-        action_squares (bool, default False): Critics also read each continuous action's square, and so
-            learn a cost on effort sooner.
         activation (Literal['relu', 'elu', 'tanh'], default 'relu'): The hidden layers' activation. One
             of: relu, elu, tanh.
         layer_norm (Literal['off', 'first', 'first-tanh', 'all'], default 'first'): Which layers have
@@ -216,7 +214,6 @@ class DDPG(ddpg.DDPG):
         normalize_observations: bool = True,
         normalize_returns: bool = True,
         critic_hidden: tuple[int, ...] | None = None,
-        action_squares: bool = False,
         activation: Literal["relu", "elu", "tanh"] = "relu",
         layer_norm: Literal["off", "first", "first-tanh", "all"] = "first",
         memory_cell: Literal["gru", "lstm"] = "gru",
@@ -365,8 +362,6 @@ class MADDPG(maddpg.MADDPG):
             back.
         critic_hidden (tuple[int, ...] | None, default None): The critics' layer widths; by default
             `hidden`.
-        action_squares (bool, default False): Critics also read each continuous action's square, and so
-            learn a cost on effort sooner.
         activation (Literal['relu', 'elu', 'tanh'], default 'relu'): The hidden layers' activation. One
             of: relu, elu, tanh.
         layer_norm (Literal['off', 'first', 'first-tanh', 'all'], default 'first'): Which layers have
@@ -508,7 +503,6 @@ class MADDPG(maddpg.MADDPG):
         normalize_observations: bool = True,
         normalize_returns: bool = True,
         critic_hidden: tuple[int, ...] | None = None,
-        action_squares: bool = False,
         activation: Literal["relu", "elu", "tanh"] = "relu",
         layer_norm: Literal["off", "first", "first-tanh", "all"] = "first",
         memory_cell: Literal["gru", "lstm"] = "gru",
@@ -692,8 +686,6 @@ class MPO(mpo.MPO):
             back.
         critic_hidden (tuple[int, ...] | None, default None): The critics' layer widths; by default
             `hidden`.
-        action_squares (bool, default False): Critics also read each continuous action's square, and so
-            learn a cost on effort sooner.
         activation (Literal['relu', 'elu', 'tanh'], default 'relu'): The hidden layers' activation. One
             of: relu, elu, tanh.
         layer_norm (Literal['off', 'first', 'first-tanh', 'all'], default 'first'): Which layers have
@@ -857,7 +849,6 @@ class MPO(mpo.MPO):
         normalize_observations: bool = True,
         normalize_returns: bool = True,
         critic_hidden: tuple[int, ...] | None = None,
-        action_squares: bool = False,
         activation: Literal["relu", "elu", "tanh"] = "relu",
         layer_norm: Literal["off", "first", "first-tanh", "all"] = "first",
         memory_cell: Literal["gru", "lstm"] = "gru",
@@ -1509,8 +1500,6 @@ class SAC(sac.SAC):
             back.
         critic_hidden (tuple[int, ...] | None, default None): The critics' layer widths; by default
             `hidden`.
-        action_squares (bool, default False): Critics also read each continuous action's square, and so
-            learn a cost on effort sooner.
         activation (Literal['relu', 'elu', 'tanh'], default 'relu'): The hidden layers' activation. One
             of: relu, elu, tanh.
         layer_norm (Literal['off', 'first', 'first-tanh', 'all'], default 'first'): Which layers have
@@ -1653,7 +1642,6 @@ class SAC(sac.SAC):
         normalize_observations: bool = True,
         normalize_returns: bool = True,
         critic_hidden: tuple[int, ...] | None = None,
-        action_squares: bool = False,
         activation: Literal["relu", "elu", "tanh"] = "relu",
         layer_norm: Literal["off", "first", "first-tanh", "all"] = "first",
         memory_cell: Literal["gru", "lstm"] = "gru",

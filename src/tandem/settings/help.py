@@ -23,7 +23,7 @@ _TOPICS = {
     "team_reward rewards",
     "observations and rewards": "frame_stack critic_only max_items images double_precision "
     "normalize_observations normalize_returns",
-    "networks": "critic_hidden action_squares activation layer_norm input_norm memory_cell memory_size "
+    "networks": "critic_hidden activation layer_norm input_norm memory_cell memory_size "
     "encoder encoder_trained_by",
     "optimisation": "policy_lr critic_lr lr_schedule lr_final schedule_steps max_grad_norm clip_by groups "
     "start_from",

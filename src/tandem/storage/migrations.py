@@ -64,7 +64,6 @@ ADDED_SETTINGS: dict[str, object] = {
     "target_kl": None,
     "adaptive_lr": False,
     "pessimism": "always",
-    "action_squares": False,
     "recency": 0.0,
     "action_range": None,
     "max_joint_actions": 65_536,

@@ -9,7 +9,7 @@ from tandem.storage.migrations import migrate_settings
 # What the weights of `start_from` were made for.
 _INHERITED = (
     *("images", "double_precision", "convolutions", "image_features"),
-    *("atari_preprocessing", "max_joint_actions", "hidden"),
+    *("atari_preprocessing", "max_joint_actions", "hidden", "layer_norm"),
 )
 
 
@@ -23,4 +23,6 @@ def network_defaults(recipe: Recipe) -> dict[str, object]:
     if settings.start_from is not None and (source := RunFolder(settings.start_from)).settings_file.exists():
         stored = migrate_settings(source.settings(), _INHERITED)
         defaults |= {name: stored[name] for name in _INHERITED}
+        if recipe.family == source.description()["family"] == "MPO" and "pessimism" not in settings.given:
+            defaults["critics"] = stored["critics"]  # MPO's default number depends on the task
     return {name: value for name, value in defaults.items() if name not in settings.given}

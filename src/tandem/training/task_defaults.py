@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from tandem.builder.recipe import Recipe
-from tandem.settings.actor_critic import ActorCritic
+from tandem.settings.actor_critic import ONE_CRITIC, ActorCritic
 from tandem.settings.common import Settings
 from tandem.settings.mpo import MPO, is_conditioned
 from tandem.settings.objectives import QValueObjective
@@ -31,8 +31,6 @@ _UNBOUNDED_TARGET_KL = 0.02
 # A conditioned critic must hold every objective's value in each cell of a grid or tree, and one number for
 # the cell blurs neighbours together.
 _MOST_ONE_HOT = 256
-# With none, a body with slow actuators learns late.
-_EFFICIENT_CORRELATION = 0.4
 # A thousand of PPO's shortest rollouts. With more copies, a run would have too few updates.
 _STEPS_A_COPY = 16_000
 _MOST_COPIES = 4096
@@ -103,22 +101,25 @@ def _mpo_defaults(recipe: Recipe, spaces: EnvSpaces) -> dict[str, object]:
     # An n-step return also holds what followed an action: an older policy, and noise like that action's.
     evenly = not settings.prioritized and settings.demonstrations is None  # those would be the oldest rows
     recency: dict[str, object] = {"recency": 1.0} if evenly else {}
-    if task.discrete and settings.preset == "fast" and not settings.hindsight:
-        return recency
-    if task.continuous and settings.preset == "sample-efficient":
-        return _efficient_critic(settings) | {"noise_correlation": _EFFICIENT_CORRELATION} | recency
+    if settings.preset == "fast" and not settings.hindsight:
+        return _fast_networks(settings) if task.continuous else recency
+    if settings.preset == "sample-efficient" and task.continuous:
+        return recency | ({"critic": "categorical"} if _may_be_categorical(settings) else {})
     return {}
 
 
-def _efficient_critic(settings: MPO) -> dict[str, object]:
-    critic: dict[str, object] = {"action_squares": True}
-    if settings.normalize_returns:  # or else the atoms would need a support
-        critic["critic"] = "categorical"
+def _fast_networks(settings: MPO) -> dict[str, object]:
+    """One critic was tuned with LayerNorm on every layer. Whoever sets `pessimism` wants several."""
+    single = "pessimism" not in settings.given and settings.given.get("layer_norm", "all") == "all"
+    return {"layer_norm": "all"} | (ONE_CRITIC if single else {})
+
+
+def _may_be_categorical(settings: MPO) -> bool:
+    if not settings.normalize_returns:
+        return False  # the atoms would need a support
     if settings.start_from is not None and (source := RunFolder(settings.start_from)).settings_file.exists():
-        # That run's critic carries over only to one of its own form.
-        stored = source.settings()
-        return {name: value for name, value in critic.items() if stored.get(name) == value}
-    return critic
+        return source.settings().get("critic") == "categorical"  # only a critic of one form carries over
+    return True
 
 
 def _action_defaults(recipe: Recipe, spaces: EnvSpaces) -> dict[str, object]:
