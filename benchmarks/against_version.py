@@ -34,6 +34,11 @@ CASES = {
     "qmix, mpe2's simple_spread": ("qmix", "pettingzoo/mpe2.simple_spread_v4", 512, {}),
     "maddpg, JaxMARL's simple_spread": ("maddpg", "jaxmarl/MPE_simple_spread_v3", 1024, {}),
 }
+# The first release's values of the defaults that have changed since. Each version takes those that it knows.
+FIRST_DEFAULTS = {
+    "mpo": (tandem.MPO, {"critics": 2, "layer_norm": "first", "pessimism": "always", "novelty": 0}),
+    "sac": (tandem.SAC, {"novelty": 0}),
+}
 WARM_UP_TURNS = 5
 
 
@@ -41,6 +46,9 @@ def serve(name: str) -> None:
     """Train for a turn whenever a line comes in, and print that turn's steps a second."""
     replies, sys.stdout = sys.stdout, sys.stderr
     algorithm, env, steps, settings = CASES[name]
+    if algorithm in FIRST_DEFAULTS:
+        kind, defaults = FIRST_DEFAULTS[algorithm]
+        settings = settings | {key: value for key, value in defaults.items() if key in kind.fields()}
     if env == "vector":
         env = gymnasium.make_vec("CartPole-v1", 64, "vector_entry_point")
 

@@ -5,11 +5,9 @@ The peers work in float32, and so does Tandem, except where a work's name ends i
 JaxMARL's scripts are not in its package. Its QMIX is timed if its repository is cloned as "JaxMARL" in
 `peers.FOLDER`. Where our work on simple_spread differs from theirs:
 
-- Both: an episode's final observation takes a row of its own, and that row is not counted as a step.
-  Each head sees the observation beside the GRU's output.
-- QMIX: the 32 sequences of 26 steps start anywhere, from stored memory, rather than being whole episodes.
-- MAPPO: the critic shares the policy's GRU where JaxMARL's has its own. In its place the critic has a
-  layer of 384 between two of 128, which takes as many multiplications but need not run step by step.
+- An episode's final observation takes a row of its own, and that row is not counted as a step.
+- Each head sees the observation beside the GRU's output.
+- The 32 sequences of 26 steps start anywhere, from stored memory, rather than being whole episodes.
 """
 
 import contextlib
@@ -23,73 +21,57 @@ from common import matrix_product_rate
 
 import tandem
 
-STATED_MACHINE = 230  # GFLOP/s of the two-core machine on which the stated rates were seen
-
-
-class Peer(NamedTuple):
-    command: tuple[Any, ...] | None  # for `peers.timed`
-    stated: float | None = None
-
 
 class Work(NamedTuple):
     algorithm: str
     env: str
     settings: dict[str, Any]
-    peers: dict[str, Peer]
+    peers: dict[str, tuple[Any, ...]]  # each one's arguments for `peers.timed`
 
 
-def _on_cheetah(algorithm: str, in_bursts: float | None, sbx: float, sb3: float) -> Work:
-    def peer(package: str, burst: int, steps: int, stated: float | None) -> Peer:
-        return Peer(("sb3", "sb3_speed.py", package, algorithm, "HalfCheetah-v5", burst, steps), stated)
+def _on_cheetah(algorithm: str) -> Work:
+    def peer(package: str, burst: int, steps: int) -> tuple[Any, ...]:
+        return "sb3", "sb3_speed.py", package, algorithm, "HalfCheetah-v5", burst, steps
 
     others = {
-        "SBX in bursts of 32": peer("sbx", 32, 160, in_bursts),
-        "SBX": peer("sbx", 1, 96, sbx),
-        "Stable-Baselines3": peer("stable_baselines3", 1, 48, sb3),
+        "SBX in bursts of 32": peer("sbx", 32, 160),
+        "SBX": peer("sbx", 1, 96),
+        "Stable-Baselines3": peer("stable_baselines3", 1, 48),
     }
     settings = {"preset": "reference", "update_every": 32, "learning_starts": 250}
     return Work(algorithm, "HalfCheetah-v5", settings, others)
 
 
 PLAIN = {"layer_norm": "off", "normalize_observations": False, "normalize_returns": False}
-_SPREAD = "jaxmarl/MPE_simple_spread_v3"
 WORK = {
     "mpo": Work(
         "mpo",
         "dm_control/cartpole-swingup",
         {"preset": "reference", "critic_hidden": (256, 256, 256), "num_envs": 8, "learning_starts": 250},
-        {"Acme": Peer(("acme", "acme_speed.py"), 190)},
+        {"Acme": ("acme", "acme_speed.py")},
     ),
-    "sac": _on_cheetah("sac", 230, 162, 72),
-    "td3": _on_cheetah("td3", None, 213, 81),
+    "sac": _on_cheetah("sac"),
+    "td3": _on_cheetah("td3"),
     "gymnax-sac": Work(
         "sac",
         "gymnax/Pendulum-v1",
         {"preset": "reference", "hidden": (64, 64), "buffer_size": 131_072, "learning_starts": 250},
-        {"rejax": Peer(("rejax", "rejax_speed.py", "SAC", "Pendulum-v1", 512))},
+        {"rejax": ("rejax", "rejax_speed.py", "SAC", "Pendulum-v1", 512)},
     ),
     "gymnax-ppo": Work(
         "ppo",
         "gymnax/CartPole-v1",
         PLAIN | {"num_envs": 64, "rollout_length": 64, "epochs": 8, "batch_size": 256, "hidden": (64, 64)},
-        {"rejax": Peer(("rejax", "rejax_speed.py", "PPO", "CartPole-v1", 12 * 4096))},
+        {"rejax": ("rejax", "rejax_speed.py", "PPO", "CartPole-v1", 12 * 4096)},
     ),
     "qmix": Work(
         "qmix",
-        _SPREAD,
+        "jaxmarl/MPE_simple_spread_v3",
         PLAIN
         | {"recurrent": True, "memory_size": 64, "hidden": (), "mixer_width": 32, "hypernet_width": 128}
         | {"num_envs": 8, "update_every": 8 * 26, "updates_per_decision": 1 / (8 * 26), "n_step": 1}
         | {"batch_size": 32 * 26, "sequence_length": 26, "buffer_size": 5000 * 26},
-        {"JaxMARL": Peer(("jaxmarl", "jaxmarl_speed.py", peers.FOLDER / "JaxMARL"), 17_000)},
-    ),
-    "mappo": Work(
-        "mappo",
-        _SPREAD,
-        PLAIN
-        | {"recurrent": True, "memory_size": 128, "hidden": (128,), "critic_hidden": (128, 384, 128)}
-        | {"num_envs": 16, "rollout_length": 128, "epochs": 4, "batch_size": 16 * 128 // 4},
-        {"JaxMARL": Peer(None, 3500)},
+        {"JaxMARL": ("jaxmarl", "jaxmarl_speed.py", peers.FOLDER / "JaxMARL")},
     ),
 }
 WORK |= {
@@ -99,10 +81,7 @@ WORK |= {
 
 
 def measure(work: Work, turns: int) -> dict[str, Any]:
-    """Rates in turns of a second or so, so that a machine's drift falls on all alike.
-
-    A peer that cannot run gets its stated rate, scaled by this machine's matrix products in each turn.
-    """
+    """Rates in turns of a second or so, so that a machine's drift falls on all alike."""
     rates: dict[str, list[float]] = {"Tandem": []}
     gflops, unavailable, takers, marks = [], {}, {}, []
 
@@ -122,17 +101,11 @@ def measure(work: Work, turns: int) -> dict[str, Any]:
             run.stop()
 
     with contextlib.ExitStack() as stack:
-        for name, (command, stated) in work.peers.items():
+        for name, command in work.peers.items():
             try:
-                if command is None:
-                    raise peers.Unavailable("there is no script here that times it")
                 takers[name] = stack.enter_context(peers.timed(*command))
             except peers.Unavailable as error:
                 unavailable[name] = str(error)
-                if stated:
-                    takers[f"{name}, stated and scaled"] = lambda own=stated: (
-                        own * gflops[-1] / STATED_MACHINE
-                    )
         every = 4000 if work.env.startswith(("gymnax/", "jaxmarl/")) and work.algorithm != "sac" else 64
         quiet = {
             "steps": 10**8,
