@@ -19,7 +19,8 @@ def curve(
 ) -> list[dict[str, float]]:
     """`cache` holds whatever the library compiles. `source` is a folder to import it from."""
     python = peers.python_of(ENVIRONMENTS[library]) if ENVIRONMENTS[library] else sys.executable
-    variables = {"XDG_CACHE_HOME": str(cache), "TMPDIR": str(cache)}
+    # An installed library has bytecode. A source folder gets it in its first run, if Python may write it.
+    variables = {"XDG_CACHE_HOME": str(cache), "TMPDIR": str(cache), "PYTHONDONTWRITEBYTECODE": ""}
     if source:
         variables["PYTHONPATH"] = str(source)
     output = peers.output_of([python, race.__file__, library, task, seed, tries, time.time()], variables)
