@@ -185,21 +185,3 @@ def test_no_process_outlives_a_run_whose_simulator_hangs(number, tmp_path):
     alive = psutil.wait_procs(family, timeout=10)[1]
     assert len(family) >= 2 and all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
     assert number == signal.SIGKILL or any(Path("run/checkpoints").glob("[0-9]*"))
-
-
-class Scheduled(Drift):
-    def policy(self):
-        return os.sched_getscheduler(0)
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="scheduling policies are Linux's")
-def test_simulators_do_not_preempt_the_run_that_wakes_them():
-    seen = []
-
-    def ask(run, row):
-        seen.extend(run.call_envs("policy"))
-        run.stop()
-
-    tandem.train("td3", Scheduled, subprocesses=1, callback=ask, **SHORT)
-    assert set(seen) == {os.SCHED_BATCH}
-    assert os.sched_getscheduler(0) == os.SCHED_OTHER

@@ -25,6 +25,7 @@ import psutil
 
 from tandem.errors import RunError, UsageError
 from tandem.process.ending import ended_with_this_process, kill, with_descendants
+from tandem.process.scheduling import not_preempting
 
 _SHOW_STACK = signal.SIGURG  # ignored by default, so an early one does no harm
 _SHOWING_SECONDS = 0.2
@@ -124,20 +125,12 @@ class _Warnings(logging.Handler):
         self.messages.append(record.getMessage())
 
 
-def _let_the_parent_finish_sending() -> None:
-    """Linux would give a woken child its parent's core, and the other children would wait for their calls."""
-    if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
-        with contextlib.suppress(OSError):  # a sandbox may refuse
-            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-
-
 def _serve(kind: str, socket: int, stack_file: int) -> None:
     # A scheduler signals every process of a job. These are not ignored, since that would be inherited.
     for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2"):
         signal.signal(getattr(signal, name), lambda *_: None)
     for file in (socket, stack_file):
         os.set_inheritable(file, False)
-    _let_the_parent_finish_sending()
     faulthandler.enable(stack_file, all_threads=False)
     faulthandler.register(_SHOW_STACK, stack_file, all_threads=False)
     logger, warnings = logging.getLogger("tandem"), _Warnings()
@@ -145,7 +138,8 @@ def _serve(kind: str, socket: int, stack_file: int) -> None:
     logger.propagate = False
     module, _, name = kind.partition(":")
     served, connection = getattr(importlib.import_module(module), name)(), Connection(socket)
-    with contextlib.suppress(EOFError, OSError):
+    # Or else the first child to be called would hold up the calls to the others.
+    with not_preempting(), contextlib.suppress(EOFError, OSError):
         while True:
             method, arguments = connection.recv()
             try:

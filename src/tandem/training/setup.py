@@ -21,6 +21,7 @@ from tandem.errors import UsageError
 from tandem.learn.actor import Actor
 from tandem.learn.compilation import SharedPrograms
 from tandem.learn.cycle import Cycle
+from tandem.process.scheduling import not_preempting, xla_threads
 from tandem.process.watchdog import GRACE_SECONDS, Watch
 from tandem.replay.hindsight import hindsight_for
 from tandem.settings.common import Settings, wants_hindsight
@@ -61,6 +62,10 @@ def start_run_parts(
     else:
         runtime = _on_this_machine(actor, factory, start, watch, shared)
         stack.callback(runtime.close)
+    if getattr(settings, "overlap", False):
+        # An update wakes XLA's threads many times, and each would interrupt the collecting beside it.
+        for thread in xla_threads():
+            stack.enter_context(not_preempting(thread))
     if not resuming and getattr(settings, "demonstrations", None) is not None:
         runtime.state = load_demonstrations(runtime.cycle, runtime.state)
         runtime.weights = jax.tree.map(jax.numpy.copy, actor.weights_of(runtime.state.learner))
