@@ -21,12 +21,12 @@ _OWN = {
     "maze": hard_tasks.Maze,
     "bit-flip": hard_tasks.BitFlip,
     "dock": hard_tasks.Dock,
-    "costly-effort": hard_tasks.CostlyEffort,
 }
 _PARTS = {"dosing": action_tasks.Dosing, "matching": action_tasks.Matching}
 # Where it matters how soon an evaluation first has a return.
 _CLASSIC_BARS = {"MountainCarContinuous-v0": 90, "CartPole-v1": 475, "Acrobot-v1": -120}
 BARS = _CLASSIC_BARS | {
+    "cartpole-swingup": 800,
     "cartpole-swingup_sparse": 700,
     "gymnax/Breakout-MinAtar": 20,
     "MiniGrid-Empty-8x8-v0": 0.9,
@@ -120,16 +120,22 @@ GROUPS = {
     "ablations": [
         *ablation("mpo", "MountainCarContinuous-v0", 30_000, 3, {}, novelty=0),
         *ablation("mpo", "maze", 100_000, 2, {}, novelty=0),
+        *ablation("mpo", "cartpole-swingup_sparse", 200_000, 2, {"layer_norm": "first"}, pessimism="always"),
         *ablation("mpo", "cartpole-swingup_sparse", 200_000, 2, {"critics": 2}, pessimism="always"),
-        *(
-            case
-            for task, steps, seeds in (("cartpole-swingup", 16_000, 5), ("walker-walk", 64_000, 4))
-            for case in ablation("mpo", task, steps, seeds, {"critics": 1}, critics=2, layer_norm="first")
+        *ablation("mpo", "cartpole-swingup", 16_000, 5, {"critics": 1}, critics=2, layer_norm="first"),
+        # With the falling rate of a longer run.
+        *ablation(
+            "mpo",
+            "cartpole-swingup",
+            40_000,
+            10,
+            {"critics": 1, "schedule_steps": 100_000},
+            layer_norm="first",
         ),
+        *ablation("mpo", "walker-walk", 64_000, 4, {"critics": 1}, critics=2, layer_norm="first"),
         *ablation("mpo", "Hopper-v5", 200_000, 2, EFFICIENT, gamma=0.98),
-        *ablation("mpo", "hopper-stand", 200_000, 2, EFFICIENT, critics=2),
+        *ablation("mpo", "hopper-stand", 200_000, 1, EFFICIENT, critics=2),
         *ablation("mpo", "cheetah-run", 200_000, 2, EFFICIENT, critic="scalar", recency=0),
-        *ablation("mpo", "costly-effort", 30_000, 3, EFFICIENT, critic="scalar", recency=0),
         *ablation("sac", "hopper-stand", 200_000, 1, EFFICIENT, critics=2),
         *ablation("mpo", "CartPole-v1", 30_000, 5, {}, gamma=0.98, recency=0),
         *ablation("mpo", "dock", 20_000, 2, {"hindsight": True}, gamma=0.98),
