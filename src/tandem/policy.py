@@ -250,10 +250,7 @@ def open_policy(
 ) -> tuple[Actor, Weights, JsonObject]:
     """A saved policy's parts, and its description."""
     arrays, description = read_policy(RunFolder(dir), checkpoint)
-    if isinstance(algorithm, Recipe):
-        recipe = algorithm
-    else:
-        recipe = Recipe.stored(description, description["settings"], algorithm)
+    recipe = Recipe.stored(description, description["settings"], algorithm)
     actor = recipe.assemble(EnvSpaces.from_json(description["spaces"]), to_train=False)
     return actor, weights_from(actor, arrays), description
 

@@ -210,3 +210,10 @@ def test_seeds_share_a_compiled_environments_programs_and_each_is_the_run_that_i
     assert third - second <= 2  # the first state, and a review of the first rollout
     alone = tandem.train("ppo", jax_envs.Constant, seed=2, **settings)
     assert alone.policy.act([0.0]) == runs[2].policy.act([0.0]) != runs[1].policy.act([0.0])
+
+
+def test_a_sweeps_run_opens_with_the_defaults_that_its_environment_chose():
+    (run,) = tandem.sweep("mpo", Match, seeds=1, out="sweep", **SHORT)
+    assert RunFolder(run.dir).settings()["layer_norm"] != tandem.MPO().layer_norm
+    seen = np.ones(1, np.float32)
+    np.testing.assert_array_equal(run.policy.act(seen), tandem.load(run.dir).act(seen))
