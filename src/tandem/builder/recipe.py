@@ -102,7 +102,7 @@ class Recipe:
                 kind for kind, _ in names.ALGORITHMS.values() if kind.__name__ == description["family"]
             )
             return cls(name, family.restored(migrate_settings(values, family.fields())))
-        given = algorithm if isinstance(algorithm, Recipe) else cls.of(algorithm)
+        given = cls.of(algorithm)
         if given.family != description["family"]:
             raise UsageError(
                 f"This run was made by '{name}', which the algorithm '{given.name}' cannot stand in for."
