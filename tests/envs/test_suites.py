@@ -12,11 +12,13 @@ from envs.stepping import connect, to_the_end
 from harness import fast_only
 
 import tandem
+from tandem.envs.adapters import dm_control_env
 from tandem.envs.factory import EnvFactory
 from tandem.spaces.description import FIRST_REVISION
 
 pytestmark = pytest.mark.filterwarnings("ignore:scatter inputs", "ignore:Explicitly requested dtype")
 GAMES = ["Breakout-MinAtar", "SpaceInvaders-MinAtar", "Asterix-MinAtar", "Pong-misc"]
+SPEED = tandem.RewardObjective("speed", lambda before, action, reward, after: after["velocity"][0])
 
 
 def ending(name, **kwargs):
@@ -99,3 +101,50 @@ def test_lqr_needs_a_range_and_has_one_model(task):
     assert (simulator.env.physics.control() == 5).all()
     # The first release took dm_control's mark for a bound, and its runs go on with that.
     assert (simulator.spaces.as_of(FIRST_REVISION).agents["agent"].action.high == 1e10).all()
+
+
+def stepped_directly(name, kwargs, steps):
+    """dm_control's own time steps under one action: the first, and up to `steps` more."""
+    env = dm_control_env.make(name, **kwargs)
+    env.task.random.seed(0)
+    seen = [env.reset()]
+    while len(seen) <= steps and not seen[-1].last():
+        seen.append(env.step(env.action_spec().maximum))
+    return seen
+
+
+@pytest.mark.parametrize(
+    ("name", "kwargs", "limit"),
+    [
+        ("cartpole-swingup", {}, 8),
+        ("cartpole-swingup", {"time_limit": 0.07}, 100),
+        ("cartpole-swingup", {"environment_kwargs": {"flat_observation": True}, "time_limit": 0.07}, 100),
+        *(
+            pytest.param(name, {}, 8, marks=pytest.mark.slow)
+            for name in ["walker-walk", "finger-spin", "hopper-hop", "quadruped-walk", "reacher-hard"]
+        ),
+    ],
+    ids=str,
+)
+def test_a_repeated_action_shows_dm_controls_own_observations_wherever_the_episode_ends(name, kwargs, limit):
+    settings = {"action_repeat": 3, "max_episode_steps": limit}
+    envs, action = connect(f"dm_control/{name}", 1, lambda *_: 0, kwargs, **settings)
+    ticks, expected = to_the_end(envs, action + 1), stepped_directly(name, kwargs, limit)
+    assert len(ticks) == 4
+    for tick, step in zip(ticks, [*expected[::3], expected[-1]], strict=True):
+        for key, value in step.observation.items():
+            np.testing.assert_allclose(tick.step.observation[f"observation.{key}"].ravel(), value, 1e-5, 1e-6)
+
+
+@pytest.mark.parametrize(("objectives", "calls"), [((), 1), (("reward", SPEED), 3)])
+def test_a_repeated_action_is_observed_once_unless_an_objective_reads_each_step(
+    objectives, calls, monkeypatch
+):
+    weights = {"objectives": objectives, "reward_weights": (1, 1)} if objectives else {}
+    envs, action = connect("dm_control/cartpole-swingup", 1, action_repeat=3, **weights)
+    envs.step(action)
+    kind, seen = type(envs.simulators.members[0].env.task), []
+    observe = kind.get_observation
+    monkeypatch.setattr(kind, "get_observation", lambda *args: seen.append(0) or observe(*args))
+    envs.step(action)
+    assert len(seen) == calls

@@ -13,7 +13,10 @@ from tandem.envs.rendering import choose_mujoco_renderer
 from tandem.errors import UsageError, import_extra, nearest
 from tandem.spaces.description import NO_BOUND, ONLY_AGENT, AgentSpaces, EnvSpaces
 from tandem.spaces.kinds import is_continuous
+from tandem.spaces.spec import Interface
 from tandem.types import Info
+
+_FLATTENED = "observations"  # the one key of an environment made with `flat_observation`
 
 
 def make(name: str, **task_kwargs: object) -> Any:
@@ -44,12 +47,41 @@ class DmSimulator(GymSimulator):
                 random.seed(seed)
         return _time_step(self.env.reset(), "reset").observation, {}
 
+    def connect(self, interface: Interface) -> None:
+        super().connect(interface)
+        self._may_skip_observations = not interface.rewards.added and _is_plain_suite_task(self.env)
+
     def raw_step(self, action: object) -> tuple[Any, Any, float, bool, Info]:
-        step = _time_step(self.env.step(action), "step")
+        settings = self._interface.settings
+        held = self.length % settings.action_repeat and self.length != settings.max_episode_steps
+        if held and self._may_skip_observations:
+            step = _step_unobserved(self.env, action)
+        else:
+            step = _time_step(self.env.step(action), "step")
         return step.observation, step.reward, step.discount, step.last(), {}
 
     def render(self) -> np.ndarray:
         return self.env.physics.render(camera_id=0)
+
+
+def _is_plain_suite_task(env: Any) -> bool:
+    """The suite's observations only read the physics. Those of a wrapper or another task may keep state."""
+    return (
+        type(env).__module__ == "dm_control.rl.control"
+        and type(env.task).__module__.startswith("dm_control.suite.")
+        and "get_observation" not in vars(env.task)
+        and _FLATTENED not in env.observation_spec()
+    )
+
+
+def _step_unobserved(env: Any, action: object) -> Any:
+    """A step whose observation is computed only if the episode ends there."""
+    env.task.get_observation = lambda physics: {}
+    try:
+        step = env.step(action)
+    finally:
+        del env.task.get_observation
+    return step._replace(observation=env.task.get_observation(env.physics)) if step.last() else step
 
 
 def _time_step(result: object, method: str) -> Any:
