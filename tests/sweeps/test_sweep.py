@@ -212,8 +212,21 @@ def test_seeds_share_a_compiled_environments_programs_and_each_is_the_run_that_i
     assert alone.policy.act([0.0]) == runs[2].policy.act([0.0]) != runs[1].policy.act([0.0])
 
 
+class ManyCombinations(gymnasium.Env):
+    """So many that, by default, the policy has a head for each part."""
+
+    observation_space = gymnasium.spaces.Box(-1, 1)
+    action_space = gymnasium.spaces.MultiDiscrete([5, 5, 5])
+
+    def reset(self, *, seed=None, options=None):
+        return np.ones(1, np.float32), {}
+
+    def step(self, action):
+        return np.ones(1, np.float32), float(action.sum()), True, False, {}
+
+
 def test_a_sweeps_run_opens_with_the_defaults_that_its_environment_chose():
-    (run,) = tandem.sweep("mpo", Match, seeds=1, out="sweep", **SHORT)
-    assert RunFolder(run.dir).settings()["layer_norm"] != tandem.MPO().layer_norm
+    (run,) = tandem.sweep("mpo", ManyCombinations, seeds=1, out="sweep", **SHORT)
+    assert RunFolder(run.dir).settings()["max_joint_actions"] != tandem.MPO().max_joint_actions
     seen = np.ones(1, np.float32)
     np.testing.assert_array_equal(run.policy.act(seen), tandem.load(run.dir).act(seen))
