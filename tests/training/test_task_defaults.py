@@ -1,8 +1,9 @@
 """Defaults that follow from an environment's agents and actions."""
 
 import gymnasium
+import numpy as np
 import pytest
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Dict, Discrete
 from resumable import REPLAY, TINY, Drift
 
 import tandem
@@ -91,6 +92,29 @@ def test_fast_mpo_takes_the_tuned_values_that_go_with_its_other_settings(given, 
     assert sorted(tuned_values(among=FAST, **given)) == taken
 
 
+@pytest.mark.parametrize(
+    ("action", "given", "weight"),
+    [
+        (BOX, {}, 0.3),
+        (Box(-1, 1, (2,)), {}, 0.15),
+        (Dict({"flow": BOX, "heat": Box(0, 5, ())}), {}, 0.15),
+        (Box(-1, 1, (2, 3)), {}, 0.1),
+        (BOX, {"prior_weight": 0.0}, 0.0),
+        (BOX, {"squashed": False}, 0.1),
+        (BOX, {"start_from": "elsewhere"}, 0.1),
+        (BOX, EFFICIENT, 0.1),
+        (Box(-np.inf, np.inf), {}, 0.1),
+        (Discrete(2), {}, 0.1),
+    ],
+    ids=str,
+)
+def test_fast_mpo_pulls_harder_toward_a_broad_policy_when_the_action_has_few_dimensions(
+    action, given, weight
+):
+    settings = with_task_defaults(Recipe.of("mpo", given), EnvSpaces.single(BOX, action)).settings
+    assert settings.prior_weight == weight
+
+
 @pytest.mark.parametrize("networks", [{}, {"critics": 2, "layer_norm": "first"}], ids=["new", "old"])
 def test_whatever_starts_from_fast_mpo_takes_its_networks(networks, caplog):
     short = TINY | REPLAY | {"steps": 200, "eval_every": 0}
@@ -140,7 +164,12 @@ def test_mpo_replays_newer_rows_more_with_discrete_actions(given, recent):
 @pytest.mark.parametrize("action", [BOX, Discrete(2)], ids=["continuous", "discrete"])
 def test_an_agent_replays_evenly_and_keeps_the_first_releases_networks(action):
     tandem.Agent("mpo", BOX, action, out="run", buffer_size=2000, hidden=(8,)).save()
-    assert [RunFolder("run").settings()[name] for name in (*FAST, "recency")] == [2, "first", 0]
+    assert [RunFolder("run").settings()[name] for name in (*FAST, "recency", "prior_weight")] == [
+        2,
+        "first",
+        0,
+        0.1,
+    ]
 
 
 def test_recency_is_refused_beside_priorities():

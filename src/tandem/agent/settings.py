@@ -61,6 +61,8 @@ def with_fixed_networks(recipe: Recipe, action_space: object) -> Recipe:
     if isinstance(settings, MPO | SAC) and settings.preset != "reference":
         defaults |= {"critics": 2, "critic": settings.critic, "layer_norm": settings.layer_norm}
         defaults["recency"] = 0.0  # an agent may be handed logs, whose order means nothing
+    if isinstance(settings, MPO):
+        defaults["prior_weight"] = settings.prior_weight  # a stronger one was tuned with other networks
     return recipe.with_settings(**defaults | network_defaults(recipe) | settings.given)
 
 

@@ -24,6 +24,8 @@ logger = logging.getLogger("tandem")
 
 # With 0.98, some seeds never learn to stop a slow drift that ends an episode hundreds of decisions later.
 _DISCRETE_GAMMA = 0.99
+# With less, the mean of an action with one or two dimensions drifts to where tanh is flat, and stays there.
+_SUMMED_PRIOR_WEIGHT = 0.3
 # With less, PPO settles on a choice before it has tried the values that suit the others.
 _MIXED_ENTROPY_WEIGHT = 0.05
 # In larger steps, σ shrinks on the way to an action that lies several σ off, and the mean never arrives.
@@ -102,7 +104,7 @@ def _mpo_defaults(recipe: Recipe, spaces: EnvSpaces) -> dict[str, object]:
     evenly = not settings.prioritized and settings.demonstrations is None  # those would be the oldest rows
     recency: dict[str, object] = {"recency": 1.0} if evenly else {}
     if settings.preset == "fast" and not settings.hindsight:
-        return _fast_networks(settings) if task.continuous else recency
+        return _fast_networks(settings) | _fast_prior(settings, spaces) if task.continuous else recency
     if settings.preset == "sample-efficient" and task.continuous:
         return recency | ({"critic": "categorical"} if _may_be_categorical(settings) else {})
     return {}
@@ -112,6 +114,16 @@ def _fast_networks(settings: MPO) -> dict[str, object]:
     """One critic was tuned with LayerNorm on every layer. Whoever sets `pessimism` wants several."""
     single = "pessimism" not in settings.given and settings.given.get("layer_norm", "all") == "all"
     return {"layer_norm": "all"} | (ONE_CRITIC if single else {})
+
+
+def _fast_prior(settings: MPO, spaces: EnvSpaces) -> dict[str, object]:
+    """The pull is summed over an action's dimensions, which share the E-step's one budget."""
+    from gymnasium.spaces import flatdim
+
+    if not settings.squashed or spaces.task.unbounded or settings.start_from is not None:
+        return {}
+    (agent,) = spaces.agents.values()
+    return {"prior_weight": max(settings.prior_weight, _SUMMED_PRIOR_WEIGHT / flatdim(agent.action))}
 
 
 def _may_be_categorical(settings: MPO) -> bool:
