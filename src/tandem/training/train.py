@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from tandem.builder.recipe import AlgorithmLike, Recipe
 from tandem.envs import user_code
 from tandem.errors import UsageError
+from tandem.process.imports import without_garbage_collection
 from tandem.process.interrupts import Interrupts
 from tandem.process.streams import forgiving_streams
 from tandem.process.watchdog import GRACE_SECONDS, Watch, Watchdog
@@ -154,12 +155,13 @@ def _prepare(
 
     `given` names the settings that its first call chose.
     """
-    from tandem.learn.compilation import require_usual_keys
-    from tandem.training.logs.names import require_known_best_metric
-    from tandem.training.loop import Trainer
-    from tandem.training.offline import start_offline_parts
-    from tandem.training.recorder import Recorder
-    from tandem.training.setup import start_run_parts
+    with without_garbage_collection():
+        from tandem.learn.compilation import require_usual_keys
+        from tandem.training.logs.names import require_known_best_metric
+        from tandem.training.loop import Trainer
+        from tandem.training.offline import start_offline_parts
+        from tandem.training.recorder import Recorder
+        from tandem.training.setup import start_run_parts
 
     require_usual_keys()
     watchdog = stack.enter_context(Watchdog(recipe.settings.env_timeout))

@@ -1,0 +1,38 @@
+"""A run's imports leave the garbage collector as the user had it."""
+
+import gc
+import sys
+import types
+import weakref
+
+import pytest
+
+from tandem.process.imports import without_garbage_collection
+
+
+class Ring:
+    def __init__(self):
+        self.next = self
+
+
+def test_garbage_from_before_the_imports_is_still_collected_even_if_they_fail(monkeypatch):
+    with pytest.raises(ImportError), without_garbage_collection():
+        ring = weakref.ref(Ring())
+        monkeypatch.setitem(sys.modules, "just_loaded", types.ModuleType("just_loaded"))
+        assert not gc.isenabled()
+        raise ImportError
+    assert gc.isenabled() and ring() is not None
+    gc.collect()
+    assert ring() is None
+
+
+def test_a_collector_that_is_off_and_objects_that_are_frozen_stay_so(monkeypatch):
+    gc.disable()
+    gc.freeze()
+    try:
+        with without_garbage_collection():
+            monkeypatch.setitem(sys.modules, "just_loaded", types.ModuleType("just_loaded"))
+        assert not gc.isenabled() and gc.get_freeze_count()
+    finally:
+        gc.unfreeze()
+        gc.enable()
