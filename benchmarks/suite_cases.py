@@ -98,7 +98,9 @@ GROUPS = {
     ],
     "classic": [*runs("mpo", ["CartPole-v1"], 30_000, 5), *runs("mpo", ["Acrobot-v1"], 50_000, 5)],
     "smoothing": [
-        *ablation("mpo", "Pendulum-v1", 15_000, 3, {"smoothness": 0}, smoothness=1),
+        *ablation("mpo", "Pendulum-v1", 15_000, 10, {"smoothness": 0}, smoothness=1),
+        # With the weaker pull that larger actions get, the policy chatters more often.
+        *ablation("mpo", "Pendulum-v1", 15_000, 10, {"smoothness": 0, "prior_weight": 0.1}, smoothness=1),
         *(
             case
             for algorithm, steps in (("sac", 15_000), ("td3", 15_000), ("ppo", 100_000))
