@@ -98,7 +98,8 @@ GROUPS = {
     ],
     "classic": [*runs("mpo", ["CartPole-v1"], 30_000, 5), *runs("mpo", ["Acrobot-v1"], 50_000, 5)],
     "smoothing": [
-        *ablation("mpo", "Pendulum-v1", 15_000, 10, {"smoothness": 0}, smoothness=1),
+        *ablation("mpo", "Pendulum-v1", 15_000, 30, {"smoothness": 0}, smoothness=1),
+        *runs("mpo", ["Pendulum-v1"], 15_000, 10, smoothness=3),
         # With the weaker pull that larger actions get, the policy chatters more often.
         *ablation("mpo", "Pendulum-v1", 15_000, 10, {"smoothness": 0, "prior_weight": 0.1}, smoothness=1),
         *(
