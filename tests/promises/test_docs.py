@@ -52,6 +52,9 @@ def run_code(page, monkeypatch):
 def test_the_code_runs(page, monkeypatch):
     script = run_code(page, monkeypatch)
     if page.name == "optuna.md":
+        # Among runs this short, whether any falls under the median is luck. No return reaches 0.
+        script.study.pruner = script.optuna.pruners.ThresholdPruner(lower=0)
+        script.study.optimize(script.objective, n_trials=1)
         ends = {
             (each.state.name, tandem.Run(f"runs/search/{each.number}").finished)
             for each in script.study.trials

@@ -115,6 +115,11 @@ def test_fast_mpo_pulls_harder_toward_a_broad_policy_when_the_action_has_few_dim
     assert settings.prior_weight == weight
 
 
+def test_an_action_with_no_dimensions_is_refused_by_name():
+    with pytest.raises(tandem.UsageError, match="is empty"):
+        tandem.Agent("mpo", BOX, Box(-1, 1, (0,)))
+
+
 @pytest.mark.parametrize("networks", [{}, {"critics": 2, "layer_norm": "first"}], ids=["new", "old"])
 def test_whatever_starts_from_fast_mpo_takes_its_networks(networks, caplog):
     short = TINY | REPLAY | {"steps": 200, "eval_every": 0}

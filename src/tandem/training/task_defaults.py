@@ -123,7 +123,8 @@ def _fast_prior(settings: MPO, spaces: EnvSpaces) -> dict[str, object]:
     if not settings.squashed or spaces.task.unbounded or settings.start_from is not None:
         return {}
     (agent,) = spaces.agents.values()
-    return {"prior_weight": max(settings.prior_weight, _SUMMED_PRIOR_WEIGHT / flatdim(agent.action))}
+    dimensions = flatdim(agent.action) or 1  # an empty action is refused later, by name
+    return {"prior_weight": max(settings.prior_weight, _SUMMED_PRIOR_WEIGHT / dimensions)}
 
 
 def _may_be_categorical(settings: MPO) -> bool:
