@@ -24,7 +24,7 @@ logger = logging.getLogger("tandem")
 
 # With 0.98, some seeds never learn to stop a slow drift that ends an episode hundreds of decisions later.
 _DISCRETE_GAMMA = 0.99
-# With less, the mean of an action with one or two dimensions drifts to where tanh is flat, and stays there.
+# With less, the mean of a one-dimensional action may drift to where tanh is flat, and stay there.
 _SUMMED_PRIOR_WEIGHT = 0.3
 # With less, PPO settles on a choice before it has tried the values that suit the others.
 _MIXED_ENTROPY_WEIGHT = 0.05
