@@ -48,12 +48,32 @@ def _in_float32(rows: Array, weight: Array) -> Array:
     return rows @ weight
 
 
-# The usual derivative, written so that the weight's gradient is a product of untransposed matrices.
-# XLA's fast CPU kernels take only those: a small network's step is up to a third quicker.
-_in_float32.defjvps(
-    lambda tangent, _, rows, weight: tangent @ weight,
-    lambda tangent, _, rows, weight: jnp.einsum("ib,io->bo", jax.lax.optimization_barrier(rows.T), tangent),
-)
+def _weight_tangent(tangent: Array, _: Array, rows: Array, weight: Array) -> Array:
+    """`rows @ tangent`, written for the sake of its transpose, which is the weight's gradient.
+
+    XLA's fast CPU kernels take only untransposed matrices, and it transposes one element at a time.
+    """
+    if _has_few_outputs(weight):
+        return _transposed(jnp.einsum("oi,bi->ob", _transposed(tangent), rows))
+    fits_the_cache = _WIDE // 2 < weight.shape[0] <= weight.shape[1] <= _WIDE  # with its rows, once in parts
+    parts = _equal_parts(len(rows), _WIDE) if fits_the_cache else 1
+    if parts == 1:
+        return jnp.einsum("ib,io->bo", jax.lax.optimization_barrier(rows.T), tangent)
+    columns = _transposed(rows.reshape(parts, -1, rows.shape[1]))
+    return jnp.einsum("pib,pio->pbo", columns, jnp.stack([tangent] * parts)).reshape(len(rows), -1)
+
+
+_in_float32.defjvps(lambda tangent, _, rows, weight: tangent @ weight, _weight_tangent)
+
+
+def _has_few_outputs(weight: Array) -> bool:
+    """Whether its cotangent is cheaper to transpose than its inputs."""
+    return weight.shape[1] < min(weight.shape[0], _WIDE)
+
+
+def _equal_parts(rows: int, least: int) -> int:
+    """How many to take a sum over `rows` in, each of at least `least`. XLA's kernels slow on a long sum."""
+    return next((count for count in range(min(rows // least, _MOST_PARTS), 1, -1) if rows % count == 0), 1)
 
 
 @jax.custom_vjp
@@ -72,15 +92,14 @@ def _backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Arra
     rows, weight = saved
     cotangent = cotangent.astype(weight.dtype)
     of_rows = _as_given(cotangent, _transposed(weight))
-    if weight.shape[1] < min(weight.shape[0], _WIDE):  # a thin cotangent is the cheaper one to transpose
-        return of_rows, _summed_over_rows(cotangent, rows).T
+    if _has_few_outputs(weight):
+        return of_rows, _transposed(_summed_over_rows(cotangent, rows))
     return of_rows, _summed_over_rows(rows, cotangent)
 
 
 def _summed_over_rows(left: Array, right: Array) -> Array:
-    """[B, I] and [B, O] to [I, O]. XLA's kernels slow down on a long sum, so it is taken in parts."""
-    most = min(len(left) // (4 * max(min(left.shape[1], right.shape[1]), _WIDE)), _MOST_PARTS)
-    parts = next((count for count in range(most, 1, -1) if len(left) % count == 0), 1)
+    """[B, I] and [B, O] to [I, O]."""
+    parts = _equal_parts(len(left), 4 * max(min(left.shape[1], right.shape[1]), _WIDE))
     left, right = (x.reshape(parts, len(x) // parts, x.shape[1]) for x in (left, right))
     return functools.reduce(jnp.add, _as_given(_transposed(left), right))
 
