@@ -124,7 +124,7 @@ def test_an_unknown_group_is_named():
 
 def test_fused_updates_equal_single_ones_and_need_one_program():
     bench = Bench("mpo", Match).train(400)
-    traces = len(bench.runtime.updater.run.traces)
+    traces = len(bench.runtime.updater._run.traces)
     rollout = bench.runtime.pending._replace(
         written=np.zeros_like(bench.runtime.pending.written), steps=np.int32(0)
     )
@@ -140,7 +140,7 @@ def test_fused_updates_equal_single_ones_and_need_one_program():
     fused, single = after([7]), after([1] * 7)
     assert fused.updates == bench.state.learner.updates + 7
     jax.tree.map(np.testing.assert_array_equal, fused, single)
-    assert len(bench.runtime.updater.run.traces) == traces == 1
+    assert len(bench.runtime.updater._run.traces) == traces == 1
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """A run's imports leave the garbage collector as the user had it."""
 
+import contextlib
 import gc
 import sys
 import types
@@ -15,8 +16,8 @@ class Ring:
         self.next = self
 
 
-def test_garbage_from_before_the_imports_is_still_collected_even_if_they_fail(monkeypatch):
-    with pytest.raises(ImportError), without_garbage_collection():
+def test_garbage_from_before_the_imports_is_collected_after_the_run_even_if_they_fail(monkeypatch):
+    with pytest.raises(ImportError), contextlib.ExitStack() as run, without_garbage_collection(run):
         ring = weakref.ref(Ring())
         monkeypatch.setitem(sys.modules, "just_loaded", types.ModuleType("just_loaded"))
         assert not gc.isenabled()
@@ -30,7 +31,7 @@ def test_a_collector_that_is_off_and_objects_that_are_frozen_stay_so(monkeypatch
     gc.disable()
     gc.freeze()
     try:
-        with without_garbage_collection():
+        with contextlib.ExitStack() as run, without_garbage_collection(run):
             monkeypatch.setitem(sys.modules, "just_loaded", types.ModuleType("just_loaded"))
         assert not gc.isenabled() and gc.get_freeze_count()
     finally:

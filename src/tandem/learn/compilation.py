@@ -68,6 +68,11 @@ class Compiled:
         with jax.disable_jit(), jax.default_prng_impl(_THREEFRY), float32_products():
             return self._function(*jax.device_put(args))
 
+    def compile(self, *args: object) -> jax.stages.Compiled:
+        """The program for arguments of these types. It needs the setting `jit`."""
+        assert self._jitted is not None
+        return self._jitted.lower(*args).compile()
+
     def _trace(self, *args: object) -> Any:
         named = inspect.signature(self._function).bind(*args).arguments
         types = {name: jax.typeof(leaf).str_short() for name, leaf in by_name(dict(named)).items()}

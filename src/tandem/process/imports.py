@@ -9,8 +9,8 @@ from collections.abc import Iterator
 
 
 @contextlib.contextmanager
-def without_garbage_collection() -> Iterator[None]:
-    """For a block of imports. If it loads any module, what exists by then joins the oldest generation."""
+def without_garbage_collection(stack: contextlib.ExitStack) -> Iterator[None]:
+    """For a block of imports. If it loads any module, what exists by then is spared until `stack` closes."""
     enabled, modules = gc.isenabled(), len(sys.modules)
     gc.disable()
     try:
@@ -18,6 +18,6 @@ def without_garbage_collection() -> Iterator[None]:
     finally:
         if len(sys.modules) > modules and not gc.get_freeze_count():  # another's frozen objects stay so
             gc.freeze()
-            gc.unfreeze()
+            stack.callback(gc.unfreeze)
         if enabled:
             gc.enable()

@@ -22,7 +22,7 @@ from tandem.errors import RunError, UsageError
 from tandem.storage.files import read_json, write_whole
 
 packed, unpacked = compress_executable, decompress_executable
-TRACE_SUFFIX = ".trace"
+TRACE_SUFFIX, PROGRAM_SUFFIX = ".trace", ".program"
 _INDEX = ".checked-by-tandem.json"
 _FIRST_BYTES = {b"\x78", b"\x28"}  # of zlib and Zstandard. Which one JAX uses depends on what is installed
 _MOST_CACHE_BYTES = 500 * 10**6
@@ -64,7 +64,7 @@ def tidy(folder: Path, most_bytes: float) -> None:
     except UsageError:
         checked = {}
     entries: dict[Path, os.stat_result] = {}
-    for path in (*folder.glob("*-cache"), *folder.glob(f"*{TRACE_SUFFIX}")):
+    for path in (path for end in ("-cache", TRACE_SUFFIX, PROGRAM_SUFFIX) for path in folder.glob(f"*{end}")):
         with contextlib.suppress(OSError):  # other processes share the folder
             entries[path] = path.stat()
     kept, total = {}, 0

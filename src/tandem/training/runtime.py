@@ -18,11 +18,13 @@ from tandem.errors import RunError
 from tandem.learn.actor import Weights
 from tandem.learn.compilation import Compiled, SharedPrograms, require_usual_keys
 from tandem.learn.cycle import Cycle, Report, TrainState, with_non_trainable
+from tandem.learn.devices import on_one_cpu
 from tandem.learn.learner import NonTrainable, Parameters, Totals
 from tandem.learn.review import Reviewer
 from tandem.learn.seeds import Stream, key_for
 from tandem.storage.arrays import from_arrays, to_arrays
 from tandem.storage.checkpoints import Checkpoint
+from tandem.storage.programs import StoredProgram
 from tandem.storage.replay_files import LocalReplay, Replay
 from tandem.storage.traces import traced_cycle
 from tandem.trees import shapes_of
@@ -59,8 +61,16 @@ class Updater(Protocol):
 
 
 class LocalUpdater:
-    def __init__(self, cycle: Cycle) -> None:
-        self.run = Compiled(traced_cycle(cycle), cycle.settings, donate=[0], updates=True)
+    """With `load_ahead`, the cycle's program is stored, and a later run starts to load it here."""
+
+    def __init__(self, cycle: Cycle, load_ahead: bool = False) -> None:
+        compiled = Compiled(traced_cycle(cycle), cycle.settings, donate=[0], updates=True)
+        identity = cycle.actor.identity
+        stored = load_ahead and identity and cycle.settings.jit and on_one_cpu()
+        self._run = StoredProgram(compiled, (identity, cycle.columns)) if stored else compiled
+
+    def run(self, state: TrainState, rollout: Rollout) -> tuple[TrainState, Report]:
+        return self._run(state, rollout)
 
     def metrics(self) -> dict[str, float]:
         return {}

@@ -155,7 +155,7 @@ def _prepare(
 
     `given` names the settings that its first call chose.
     """
-    with without_garbage_collection():
+    with without_garbage_collection(stack):
         from tandem.learn.compilation import require_usual_keys
         from tandem.training.logs.names import require_known_best_metric
         from tandem.training.loop import Trainer
