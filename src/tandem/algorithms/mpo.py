@@ -40,7 +40,7 @@ from tandem.ops.product import (
     squashed,
     uniform_choices,
 )
-from tandem.ops.xla import offset_key
+from tandem.ops.xla import normal_drawn_once, offset_key
 from tandem.settings.mpo import MPO
 from tandem.settings.objectives import QValueObjective
 from tandem.spaces.choices import Parts, continuous_part
@@ -262,12 +262,11 @@ class MPOLosses:
         """[B, count, D], or the mean as one sample."""
         rows, size = policy.mean.shape
         if count > 1 and self.settings.mirrored:
-            # Drawn flat and then broadcast, which a CPU vectorises: five times as fast as concatenating.
-            pairs = math.ceil(count / 2)
-            half = jax.random.normal(key, (rows * pairs * size,)).reshape(rows, 1, -1, size)
+            # Broadcast, which a CPU vectorises: five times as fast as concatenating.
+            half = normal_drawn_once(key, (rows, 1, math.ceil(count / 2), size))
             noise = (half * np.array([1, -1], np.float32)[:, None, None]).reshape(rows, -1, size)[:, :count]
         else:
-            noise = jax.random.normal(key, (rows, count, size)) if count else jnp.zeros((rows, 1, size))
+            noise = normal_drawn_once(key, (rows, count, size)) if count else jnp.zeros((rows, 1, size))
         return policy.mean[:, None] + policy.stddev[:, None] * noise
 
     def _applied(self, actions: Tree) -> Tree:
