@@ -73,24 +73,24 @@ def test_options_are_those_of_the_first_call(folder):
 RUN = """
 import sys, threading, tandem
 from tandem.storage import programs
-load = programs._load
+load, loads = programs._load, []
 def noted(path):
     found = load(path)
-    print(threading.current_thread().name.partition("_")[0], bool(found))
+    loads.append(f"{threading.current_thread().name.partition('_')[0]} {bool(found)}")
     return found
 programs._load = noted
 run = tandem.train("td3", "Pendulum-v1", steps=400, learning_starts=100, hidden=(8,), eval_every=0,
                    progress=False, out=sys.argv[1])
-print(run.metrics[-1]["loss/critic"])
+print(*loads, run.metrics[-1]["loss/critic"], sep="\\n")
 """
 
 
-def test_a_second_process_loads_the_cycle_ahead_and_learns_the_same(tmp_path):
+def test_a_second_process_loads_the_cycle_and_exploring_ahead_and_learns_the_same(tmp_path):
     variables = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(tmp_path)}
     variables["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     cold, warm = (
         subprocess.check_output([sys.executable, "-c", RUN, name], env=variables, text=True).splitlines()
         for name in ("cold", "warm")
     )
-    assert (cold[:-1], warm[:-1]) == (["tandem-loader False"], ["tandem-loader True"])
+    assert (cold[:-1], warm[:-1]) == (["tandem-loader False"] * 2, ["tandem-loader True"] * 2)
     assert cold[-1] == warm[-1] and float(cold[-1]) > 0

@@ -73,7 +73,7 @@ class Careless(Counter):
 
 
 def test_arrays_changed_in_place_and_rewards_of_any_type():
-    bench = Bench("mpo", Careless, num_envs=2)
+    bench = Bench("mpo", Careless, num_envs=2, hidden=(129,))  # too wide for a stored program
     stored, _ = stored_after(bench)
     assert transitions(stored) == {(time, time + 1, 1.0) for time in range(4)}
     assert stored.reward.dtype == np.float32 and (stored.reward[~stored.first] == 1).all()

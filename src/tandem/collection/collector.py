@@ -10,6 +10,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from tandem.collection.exploring import compiled_explore
 from tandem.collection.source import Experience, Snapshot, Source, join_snapshots, split_snapshot
 from tandem.collection.turns import Pending, Turns
 from tandem.envs.adapters.gymnasium_vector import GymVector
@@ -100,7 +101,9 @@ class LocalCollector(Source):
         self.steps = 0
         self._self_play = self_play = SelfPlay.of(actor)
         self._pool = self_play.empty_pool() if self_play else None
-        self._explore = Compiled(self_play.explore if self_play else actor.explore, settings)
+        self._explore = (
+            Compiled(self_play.explore, settings) if self_play else compiled_explore(actor, self.columns)
+        )
         self._state = actor.initial_state(self.columns, key_for(settings.seed, Stream.EXPLORE, index))
         self._state = self._state._replace(rivals=self_play.no_rivals(self.columns) if self_play else None)
         self._step = repeated(actor.codec.blank(), self.columns)

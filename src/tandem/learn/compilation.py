@@ -47,11 +47,12 @@ class Compiled:
         donate: Sequence[int] = (),
         limited: bool = True,
         updates: bool = False,
+        xla_options: dict[str, object] | None = None,
     ) -> None:
         self.traces: list[dict[str, str]] = []
         self._function = function
         self._limit = settings.max_retraces if limited else math.inf
-        options: dict[str, Any] = {"donate_argnums": tuple(donate)}
+        options: dict[str, Any] = {"donate_argnums": tuple(donate), "compiler_options": xla_options}
         if updates and settings.jit:
             options["compiler_options"] = options_for_updates(settings.recurrent)
         if updates and settings.devices > 1:
