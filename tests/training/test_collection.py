@@ -72,12 +72,14 @@ class Careless(Counter):
         return super().step(action)
 
 
-def test_arrays_changed_in_place_and_rewards_of_any_type():
-    bench = Bench("mpo", Careless, num_envs=2, hidden=(129,))  # too wide for a stored program
+@pytest.mark.parametrize("wide", [False, True])
+def test_arrays_changed_in_place_and_rewards_of_any_type(wide):
+    bench = Bench("mpo", Careless, num_envs=2, hidden=(129 if wide else 16,))
     stored, _ = stored_after(bench)
     assert transitions(stored) == {(time, time + 1, 1.0) for time in range(4)}
     assert stored.reward.dtype == np.float32 and (stored.reward[~stored.first] == 1).all()
-    assert len(bench.runtime.source._explore.traces) == 1
+    if wide:  # a narrow policy's program is stored, so it may never be traced
+        assert len(bench.runtime.source._explore.traces) == 1
 
 
 @pytest.mark.parametrize(
