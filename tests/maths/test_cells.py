@@ -15,7 +15,7 @@ def test_a_sequence_has_the_outputs_and_gradients_of_its_steps_one_by_one(kind, 
     memory, first = rng.normal(size=(*rows, cell.memory_size)), rng.random((6, *rows)) < 0.3
 
     def at_once(cell, inputs, memory):
-        return jnp.sum(weights * cell.over(cell.gates(inputs), first, memory))
+        return jnp.sum(weights * cell.over(inputs, first, memory))
 
     def one_by_one(cell, inputs, memory):
         total = 0

@@ -105,16 +105,17 @@ def test_epsilon_greedy_spreads_over_legal_actions_only():
 
 
 @pytest.mark.usefixtures("in_float32")
-def test_a_layer_on_broadcast_parts_has_the_value_and_gradients_of_a_plain_product():
+@pytest.mark.parametrize(("rows", "outputs"), [(1, 6), (5, 3)], ids=["broadcast", "narrowing"])
+def test_a_layer_on_parts_has_the_value_and_gradients_of_a_plain_product(rows, outputs):
     rng = np.random.default_rng(0)
-    parts = rng.normal(size=(4, 1, 3)).astype(np.float32), rng.normal(size=(4, 5, 2)).astype(np.float32)
+    parts = rng.normal(size=(4, rows, 3)).astype(np.float32), rng.normal(size=(4, 5, 2)).astype(np.float32)
 
     def plain(layer, a, b):
-        return jnp.concatenate([jnp.repeat(a, 5, 1), b], -1) @ layer.weight + layer.bias
+        return jnp.concatenate([jnp.broadcast_to(a, (4, 5, 3)), b], -1) @ layer.weight + layer.bias
 
     def outcome(apply):
         return jax.jit(jax.value_and_grad(lambda *args: jnp.sum(apply(*args) ** 2), (0, 1, 2)))(
-            Linear(5, 6, KEY), *parts
+            Linear(5, outputs, KEY), *parts
         )
 
     for ours, theirs in zip(*(jax.tree.leaves(outcome(f)) for f in (Linear.__call__, plain)), strict=True):

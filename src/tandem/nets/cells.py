@@ -1,4 +1,4 @@
-"""Recurrent cells. Inputs reach a cell as `gates`, which are computed for a whole sequence at once."""
+"""Recurrent cells, for one step and for whole sequences."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from tandem.nets.layers import Linear, split
+from tandem.ops.xla import product
 from tandem.types import Array, Key, Tree, select
 
 
@@ -38,64 +39,85 @@ class Cell(eqx.Module):
 
     def __call__(self, gates: list[Array], memory: Array) -> tuple[Array, Array]:
         """The output and the next memory."""
-        memory = self._advance(gates, self._by_gate(self._recall(memory)), memory)
+        memory = self._advance(self._preactivations(gates, memory), memory)
         return memory[..., : self.size], memory
 
-    def over(self, gates: list[Array], first: Array, memory: Array) -> Array:
+    def over(self, inputs: Array, first: Array, memory: Array) -> Array:
         """The outputs along a first axis of time, with memory cleared where `first`."""
-        return _memories(self, gates, first, memory)[..., : self.size]
+        return _memories(self, inputs, first, memory)[..., : self.size]
 
     def _by_gate(self, values: Array) -> list[Array]:
         return list(jnp.split(values, values.shape[-1] // self.size, -1))
 
-    def _recall(self, memory: Array) -> Array:
-        return self.recur(memory[..., : self.size])
+    def _products(self, layer: Linear, inputs: Array) -> list[Array]:
+        """One for each gate. On a CPU, a whole sequence's joint product is slow to cut apart."""
+        return [product(inputs, weight) for weight in self._by_gate(layer.weight)]
 
-    def _advance(self, gates: list[Array], recalled: list[Array], memory: Array) -> Array:
+    def _biased(self, layer: Linear, products: list[Array]) -> list[Array]:
+        return list(map(jnp.add, products, self._by_gate(layer.bias)))
+
+    def _preactivations(self, read: list[Array], memory: Array) -> list[Array]:
+        return self._combine(read, self._by_gate(self.recur(memory[..., : self.size])))
+
+    def _combine(self, read: list[Array], recalled: list[Array]) -> list[Array]:
+        """Each gate's sum. A GRU's candidate stays in two parts, since only one of them is reset."""
+        if self.kind == "gru":
+            return [*map(jnp.add, read[:2], recalled[:2]), read[2], recalled[2]]
+        return list(map(jnp.add, read, recalled))
+
+    def _advance(self, preactivations: list[Array], memory: Array) -> Array:
         """The part with no weights. Both cells start out inclined to remember."""
         if self.kind == "gru":
-            (reset, keep, fresh), (old_reset, old_keep, old) = gates, recalled
-            keep = jax.nn.sigmoid(keep + old_keep + 1)
-            return keep * memory + (1 - keep) * jnp.tanh(fresh + jax.nn.sigmoid(reset + old_reset) * old)
-        write, keep, fresh, show = map(jnp.add, gates, recalled)
+            reset, keep, fresh, old = preactivations
+            keep = jax.nn.sigmoid(keep + 1)
+            return keep * memory + (1 - keep) * jnp.tanh(fresh + jax.nn.sigmoid(reset) * old)
+        write, keep, fresh, show = preactivations
         cell = jax.nn.sigmoid(keep + 1) * memory[..., self.size :] + jax.nn.sigmoid(write) * jnp.tanh(fresh)
         return jnp.concatenate([jax.nn.sigmoid(show) * jnp.tanh(cell), cell], -1)
 
 
-_Saved = tuple[Cell, list[Array], Array, Array, Array]
+_Saved = tuple[Cell, Array, Array, Array, Array, list[Array]]
 
 
 @jax.custom_vjp
-def _memories(cell: Cell, gates: list[Array], first: Array, memory: Array) -> Array:
-    def step(memory: Array, now: tuple[list[Array], Array]) -> tuple[Array, Array]:
-        _, memory = cell(now[0], select(~now[1], memory))
-        return memory, memory
-
-    return jax.lax.scan(step, memory, (gates, first))[1]
+def _memories(cell: Cell, inputs: Array, first: Array, memory: Array) -> Array:
+    return _forward(cell, inputs, first, memory)[0]
 
 
-def _forward(cell: Cell, gates: list[Array], first: Array, memory: Array) -> tuple[Array, _Saved]:
-    memories = _memories(cell, gates, first, memory)
-    return memories, (cell, gates, first, memory, memories)
+def _forward(cell: Cell, inputs: Array, first: Array, memory: Array) -> tuple[Array, _Saved]:
+    def step(memory: Array, now: tuple[list[Array], Array]) -> tuple[Array, Tree]:
+        products, cleared = now
+        memory = select(~cleared, memory)
+        # Added before the scan, the bias would cost another pass over the whole sequence.
+        preactivations = cell._preactivations(cell._biased(cell.read, products), memory)
+        memory = cell._advance(preactivations, memory)
+        return memory, (memory, preactivations)
+
+    _, (memories, preactivations) = jax.lax.scan(step, memory, (cell._products(cell.read, inputs), first))
+    return memories, (cell, inputs, first, memory, memories, preactivations)
 
 
-def _backward(saved: _Saved, cotangents: Array) -> tuple[Cell, list[Array], None, Array]:
-    """Backpropagation through time, with the weights' gradient as one product rather than one a step."""
-    cell, gates, first, memory, memories = saved
+def _backward(saved: _Saved, cotangents: Array) -> tuple[Cell, Array, None, Array]:
+    """Backpropagation through time, with the weights' gradients taken once rather than at every step."""
+    cell, inputs, first, memory, memories, preactivations = saved
     before = select(~first, jnp.concatenate([memory[None], memories[:-1]]))
-    recalled, to_cell = jax.vjp(lambda cell: cell._recall(before), cell)
-    _, through_recall = jax.vjp(cell._recall, memory)  # it is affine, so any point will do
+    # Preactivations are affine in the memory, so any point will do.
+    read = cell.gates(inputs[0])
+    _, to_memory = jax.vjp(lambda memory: cell._preactivations(read, memory), memory)
 
     def step(later: Array, now: Tree) -> Tree:
-        cotangent, cleared, inputs = now
-        of_gates, of_recalled, direct = jax.vjp(cell._advance, *inputs)[1](later + cotangent)
-        of_recalled = jnp.concatenate(of_recalled, -1)
-        return select(~cleared, direct + through_recall(of_recalled)[0]), (of_gates, of_recalled)
+        cotangent, cleared, *point = now
+        of_preactivations, direct = jax.vjp(cell._advance, *point)[1](later + cotangent)
+        return select(~cleared, direct + to_memory(of_preactivations)[0]), of_preactivations
 
-    steps = cotangents, first, (gates, cell._by_gate(recalled), before)
-    of_memory, (of_gates, of_recalled) = jax.lax.scan(step, jnp.zeros_like(memory), steps, reverse=True)
-    (of_cell,) = to_cell(of_recalled)
-    return of_cell, of_gates, None, of_memory
+    def at_once(cell: Cell, inputs: Array) -> list[Array]:
+        layers = (cell.read, inputs), (cell.recur, before[..., : cell.size])
+        return cell._combine(*(cell._biased(layer, cell._products(layer, x)) for layer, x in layers))
+
+    steps = cotangents, first, preactivations, before
+    of_memory, of_preactivations = jax.lax.scan(step, jnp.zeros_like(memory), steps, reverse=True)
+    of_cell, of_inputs = jax.vjp(at_once, cell, inputs)[1](of_preactivations)
+    return of_cell, of_inputs, None, of_memory
 
 
 _memories.defvjp(_forward, _backward)

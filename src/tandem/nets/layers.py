@@ -62,9 +62,11 @@ class Linear(eqx.Module):
         """The layer on `parts` joined along the last axis; their leading axes broadcast.
 
         A part with fewer rows is multiplied before it is broadcast, so a state's features cost the
-        same for N actions as for one.
+        same for N actions as for one. A layer that narrows takes its parts apart too, since summing
+        their products is then less work than joining them.
         """
-        if len({part.shape[:-1] for part in parts}) == 1:
+        narrows = self.weight.shape[1] < self.weight.shape[0]
+        if len(parts) == 1 or (len({part.shape[:-1] for part in parts}) == 1 and not narrows):
             return product(jnp.concatenate(parts, -1), self.weight) + self.bias
         edges = np.cumsum([part.shape[-1] for part in parts])[:-1]
         blocks = jnp.split(self.weight, edges)

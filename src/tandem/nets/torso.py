@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -12,7 +14,7 @@ import numpy as np
 from tandem.errors import UsageError
 from tandem.nets.cells import Cell
 from tandem.nets.convolutions import ConvolutionalEncoder, encoder_for
-from tandem.nets.layers import LayerNorm, Linear, split
+from tandem.nets.layers import MLP, LayerNorm, Linear, split
 from tandem.nets.memory import unroll
 from tandem.ops.preferences import as_features
 from tandem.ops.product import action_vector
@@ -86,6 +88,14 @@ def read_state(settings: Settings, state: Array) -> Array:
 def _joined(features: Array, preference: Array | None) -> Array:
     """A preference skips the memory, so it may change in mid-episode, and replay may draw another."""
     return features if preference is None else jnp.concatenate([features, as_features(preference)], -1)
+
+
+class _Read(NamedTuple):
+    """What a step gives before any memory is needed. Compilation drops a part that goes unused."""
+
+    features: Array
+    embedded: Array  # for a whole sequence
+    gates: list[Array]  # for one step at a time
 
 
 class Torso(eqx.Module):
@@ -172,7 +182,7 @@ class Torso(eqx.Module):
         if self.cell is None:
             return head(self._encode(batch.step)), head(self._encode(batch.next_step))
         assert batch.history is not None
-        return unroll(batch.history, self._read, self._recur, lambda *inputs: head(self._scan(*inputs)))
+        return unroll(batch.history, self._read, self._recur, functools.partial(self._scan, head))
 
     def _encode(self, step: EncodedStep) -> Array:
         features = self.encoder(step.observation)
@@ -184,21 +194,22 @@ class Torso(eqx.Module):
         identity = jnp.zeros_like(features[..., :1]) + np.eye(self.agents, dtype=np.float32)
         return jnp.concatenate([features, identity], -1)
 
-    def _read(self, step: EncodedStep) -> tuple[Array, list[Array]]:
+    def _read(self, step: EncodedStep) -> _Read:
         assert self.embedding is not None and self.cell is not None
         features = self._encode(step)
         action = action_vector(step.action, self.choices, self.ranges)
         linear, norm = self.embedding
         embedded = linear(features, select(~step.first, action))
-        return features, self.cell.gates(jax.nn.relu(embedded if norm is None else norm(embedded)))
+        embedded = jax.nn.relu(embedded if norm is None else norm(embedded))
+        return _Read(features, embedded, self.cell.gates(embedded))
 
-    def _recur(self, read: tuple[Array, list[Array]], memory: Array) -> tuple[Array, Array]:
+    def _recur(self, read: _Read, memory: Array) -> tuple[Array, Array]:
         assert self.cell is not None
-        features, gates = read
-        output, memory = self.cell(gates, memory)
+        output, memory = self.cell(read.gates, memory)
         # The present observation skips the memory, so adding memory never hides it.
-        return jnp.concatenate([features, output], -1), memory
+        return jnp.concatenate([read.features, output], -1), memory
 
-    def _scan(self, read: tuple[Array, list[Array]], first: Array, memory: Array) -> Array:
+    def _scan(self, head: Callable[[Array], Array], read: _Read, first: Array, memory: Array) -> Array:
         assert self.cell is not None
-        return jnp.concatenate([read[0], self.cell.over(read[1], first, memory)], -1)
+        parts = read.features, self.cell.over(read.embedded, first, memory)
+        return head(*parts) if isinstance(head, MLP) else head(jnp.concatenate(parts, -1))
