@@ -9,7 +9,7 @@ import contextlib
 import functools
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import jax
 import jax.numpy as jnp
@@ -58,7 +58,8 @@ def _weight_tangent(tangent: Array, _: Array, rows: Array, weight: Array) -> Arr
     fits_the_cache = _WIDE // 2 < weight.shape[0] <= weight.shape[1] <= _WIDE  # with its rows, once in parts
     parts = _equal_parts(len(rows), _WIDE) if fits_the_cache else 1
     if parts == 1:
-        return jnp.einsum("ib,io->bo", jax.lax.optimization_barrier(rows.T), tangent)
+        # Fused into the transpose, the rows' activation would be computed again, one element at a time.
+        return jnp.einsum("ib,io->bo", _unfused(lambda: _transposed(rows), weight), tangent)
     columns = _transposed(rows.reshape(parts, -1, rows.shape[1]))
     return jnp.einsum("pib,pio->pbo", columns, jnp.stack([tangent] * parts)).reshape(len(rows), -1)
 
@@ -117,6 +118,14 @@ def _transposed(matrices: Array) -> Array:
 _in_mixed_precision.defvjp(_forward, _backward)
 
 
+def _unfused(compute: Callable[[], Array], unknown: Array) -> Array:
+    """`compute()`, which XLA fuses with nothing: it moves nothing out of a branch, even if both are the same.
+
+    `unknown` is any array that is not a constant, so that the choice of branch is not either.
+    """
+    return jax.lax.cond(jnp.any(unknown.ravel()[:1] > 0), compute, compute)
+
+
 def offset_key(key: Key, stream: Array | int, count: Array | int) -> Key:
     """The raw key for use number `count` of a `stream`.
 
@@ -130,13 +139,13 @@ def normal_drawn_once(key: Key, shape: tuple[int, ...]) -> Array:
     """`jax.random.normal`, for an update's noise.
 
     XLA's CPU compiler repeats a draw's last steps inside each of its uses, and over a short last axis it
-    cannot vectorise them. It moves nothing out of a branch, though, even if both are the same.
+    cannot vectorise them.
     """
 
     def draw() -> Array:
         return jax.random.normal(key, (math.prod(shape),))
 
-    return (jax.lax.cond(jax.random.key_data(key)[0] > 0, draw, draw) if on_cpu() else draw()).reshape(shape)
+    return (_unfused(draw, jax.random.key_data(key)) if on_cpu() else draw()).reshape(shape)
 
 
 @functools.cache
