@@ -5,7 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from tandem.ops.xla import product
+import tandem
+from tandem.learn.compilation import Compiled
+from tandem.ops.xla import _for_this_processor, product
 
 pytestmark = pytest.mark.usefixtures("in_float32")
 
@@ -30,3 +32,22 @@ def test_derivatives_of_every_kind(sizes):
     found, wanted = (jax.jit(derivatives, static_argnums=0)(f, rows, weights) for f in (product, jnp.matmul))
     for a, b in zip(jax.tree.leaves(found), jax.tree.leaves(wanted), strict=True):
         assert a.shape == b.shape and np.linalg.norm(a - b) < 1e-5 * np.linalg.norm(b)
+
+
+@pytest.mark.parametrize(
+    ("wider", "on_eigen"),
+    [
+        ({}, False),
+        ({"hidden": (32, 128)}, True),
+        ({"critic_hidden": (256,)}, True),
+        ({"hidden": (), "image_features": 512}, True),
+    ],
+)
+def test_only_wide_networks_use_eigen_on_avx2(monkeypatch, wider, on_eigen):
+    asked = []
+    monkeypatch.setattr(np, "show_config", lambda mode: {"SIMD Extensions": {"found": ["AVX2"]}})
+    monkeypatch.setattr(
+        "tandem.learn.compilation.options_for_updates", lambda *args: asked.append(_for_this_processor(*args))
+    )
+    Compiled(lambda: 0, tandem.PPO(**{"hidden": (64, 64)} | wider), updates=True)
+    assert asked == [{"xla_cpu_experimental_ynn_fusion_type": ""} if on_eigen else {}]

@@ -54,7 +54,7 @@ class Compiled:
         self._limit = settings.max_retraces if limited else math.inf
         options: dict[str, Any] = {"donate_argnums": tuple(donate), "compiler_options": xla_options}
         if updates and settings.jit:
-            options["compiler_options"] = options_for_updates(settings.recurrent)
+            options["compiler_options"] = options_for_updates(settings.recurrent, _widest_layer(settings))
         if updates and settings.devices > 1:
             options |= dict.fromkeys(("in_shardings", "out_shardings"), on_every_device(settings.devices))
         elif on_one_cpu():
@@ -111,6 +111,11 @@ class SharedPrograms:
 
     def clear(self) -> None:
         self._by_identity.clear()
+
+
+def _widest_layer(settings: Settings) -> int:
+    critic: Sequence[int] = getattr(settings, "critic_hidden", None) or ()
+    return max((*settings.hidden, *critic, settings.image_features))
 
 
 def _changes(old: dict[str, str], new: dict[str, str]) -> list[str]:

@@ -149,11 +149,11 @@ def normal_drawn_once(key: Key, shape: tuple[int, ...]) -> Array:
 
 
 @functools.cache
-def options_for_updates(recurrent: bool) -> dict[str, object]:
-    """XLA's options for the learner's platform, if this XLA has them."""
+def options_for_updates(recurrent: bool, widest: int) -> dict[str, object]:
+    """XLA's options for the learner's platform and its `widest` layer, if this XLA has them."""
     options: dict[str, object] = {}
     if on_cpu():
-        options = _for_this_processor(recurrent)
+        options = _for_this_processor(recurrent, widest)
     elif jax.default_backend() == "gpu":  # exact resume needs sums, such as a scatter's, in a fixed order
         options = {"xla_gpu_exclude_nondeterministic_ops": True}
     try:
@@ -164,12 +164,13 @@ def options_for_updates(recurrent: bool) -> dict[str, object]:
     return options
 
 
-def _for_this_processor(recurrent: bool) -> dict[str, object]:
-    """Each is worth up to a tenth on x86. No other processor has been timed."""
+def _for_this_processor(recurrent: bool, widest: int) -> dict[str, object]:
+    """Only x86 has been timed."""
     extensions = " ".join(np.show_config(mode="dicts")["SIMD Extensions"].get("found", ()))
     has_avx512 = re.search("AVX512|X86_V4", extensions)
     if has_avx512 and recurrent:  # a memory's step is mostly sigmoids, for which XLA uses half a register
         return {"xla_cpu_prefer_vector_width": 512}
-    if re.search("AVX2|X86_V3", extensions) and not has_avx512 and not recurrent:
-        return {"xla_cpu_experimental_ynn_fusion_type": ""}  # Eigen shares products among cores better
+    if re.search("AVX2|X86_V3", extensions) and not has_avx512 and not recurrent and widest > _WIDE:
+        # Eigen shares wide products among cores better. On narrow ones it is up to a tenth slower.
+        return {"xla_cpu_experimental_ynn_fusion_type": ""}
     return {}
