@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import tandem
-from tandem.learn.compilation import Compiled
+from tandem.learn.compilation import Compiled, _widest_layer
 from tandem.ops.xla import _for_this_processor, product
+from tandem.settings.common import Settings
 
 pytestmark = pytest.mark.usefixtures("in_float32")
 
@@ -51,3 +52,10 @@ def test_only_wide_networks_use_eigen_on_avx2(monkeypatch, wider, on_eigen):
     )
     Compiled(lambda: 0, tandem.PPO(**{"hidden": (64, 64)} | wider), updates=True)
     assert asked == [{"xla_cpu_experimental_ynn_fusion_type": ""} if on_eigen else {}]
+
+
+def test_a_user_s_own_critic_hidden_may_be_one_number():
+    class Own(Settings):
+        critic_hidden: int = 256
+
+    assert _widest_layer(Own()) == 256

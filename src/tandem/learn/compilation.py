@@ -114,8 +114,9 @@ class SharedPrograms:
 
 
 def _widest_layer(settings: Settings) -> int:
-    critic: Sequence[int] = getattr(settings, "critic_hidden", None) or ()
-    return max((*settings.hidden, *critic, settings.image_features))
+    """A user's settings class may give these names other types."""
+    widths = [getattr(settings, name, None) for name in ("hidden", "critic_hidden", "image_features")]
+    return max((width for width in jax.tree.leaves(widths) if isinstance(width, int)), default=0)
 
 
 def _changes(old: dict[str, str], new: dict[str, str]) -> list[str]:
