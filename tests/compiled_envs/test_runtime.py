@@ -15,10 +15,12 @@ from tandem.builder.recipe import Recipe
 from tandem.collection.collector import LocalCollector
 from tandem.collection.compiled import CompiledSource
 from tandem.envs.factory import EnvFactory
+from tandem.learn.compilation import SharedPrograms
 from tandem.learn.cycle import Cycle
 from tandem.learn.return_scale import return_scale
 from tandem.ops.distributions import ByTeam, Categorical, Gaussian, TanhGaussian, legal_only
 from tandem.training.runtime import Runtime
+from tandem.training.train import follow
 from tandem.trees import by_name
 from tandem.types import on_cpu
 
@@ -141,7 +143,7 @@ def test_replay_holds_the_final_observation_and_no_step_across_a_reset():
 def test_replay_is_updated_in_place():
     runtime = start(Counter, buffer_size=1_000_000)
     arguments = runtime.state, runtime.source.collection, np.int32(1), np.int32(1)
-    program = runtime.source.run_cycles._jitted.lower(*arguments).compile()
+    program = runtime.source.run_cycles.lower(*arguments).compile()
     smallest_column = min(leaf.nbytes for leaf in jax.tree.leaves(runtime.state.store.ring.rows))
     assert program.memory_analysis().temp_size_in_bytes < smallest_column / 2
 
@@ -278,3 +280,14 @@ def test_many_copies_pay_only_for_the_resets_of_those_that_end():
     few, many = lengths(8), lengths(500)
     assert [pair for pair in many if pair[0] < 8] == few
     assert len(many) < Ragged.resets < 3 * len(many)
+
+
+def test_runs_that_share_programs_are_evaluated_on_their_own_environments():
+    shared, returns = SharedPrograms(), []
+    settings = {"steps": 16, "num_envs": 2, "rollout_length": 8, "hidden": (8,), "eval_every": 16}
+    for index, eval_env in enumerate([None, lambda: Constant(reward=2.0), lambda: Constant(reward=3.0)]):
+        recipe = Recipe.of("ppo", settings | {"eval_env": eval_env, "progress": False})
+        returns.append(
+            follow(recipe, Constant, f"run{index}", False, shared=shared).metrics[-1]["eval/return"]
+        )
+    assert returns == [5, 10, 15]

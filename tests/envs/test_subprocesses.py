@@ -97,8 +97,7 @@ def test_a_failed_process_is_replaced_and_the_others_go_on(fault, words, tmp_pat
 
 @slow
 def test_an_evaluation_plays_a_lost_episode_again(tmp_path):
-    # Both have code in a setting, which changes how they are compiled and so their last bits.
-    run = tandem.train("td3", Drift, **SHORT | {"subprocesses": 2, "eval_env": functools.partial(Drift)})
+    run = tandem.train("td3", Drift, **SHORT | {"subprocesses": 2})
     flaky = functools.partial(Faulty, {1: "exit"}, 7, tmp_path)
     again = tandem.train("td3", Drift, **SHORT | {"subprocesses": 2, "eval_env": flaky})
     assert again.evaluate(episodes=4) == run.evaluate(episodes=4)

@@ -75,6 +75,13 @@ def test_a_damaged_trace_is_replaced(store, tmp_path):
     assert len(store) == 2
 
 
+def test_an_environment_for_evaluation_changes_no_identity():
+    spaces = EnvFactory(Match).spaces
+    choices = ({}, {"eval_env": "Pendulum-v1"}, {"eval_env": lambda: Match()})
+    (identity,) = {Recipe.of("mpo", settings).identity(spaces) for settings in choices}
+    assert identity is not None
+
+
 def test_an_actor_that_runs_the_users_code_has_no_identity():
     spaces = EnvFactory(Match).spaces
     identities = [

@@ -45,13 +45,10 @@ def test_derivatives_of_every_kind(sizes):
     ],
 )
 def test_only_wide_networks_use_eigen_on_avx2(monkeypatch, wider, on_eigen):
-    asked = []
     monkeypatch.setattr(np, "show_config", lambda mode: {"SIMD Extensions": {"found": ["AVX2"]}})
-    monkeypatch.setattr(
-        "tandem.learn.compilation.options_for_updates", lambda *args: asked.append(_for_this_processor(*args))
-    )
-    Compiled(lambda: 0, tandem.PPO(**{"hidden": (64, 64)} | wider), updates=True)
-    assert asked == [{"xla_cpu_experimental_ynn_fusion_type": ""} if on_eigen else {}]
+    monkeypatch.setattr("tandem.learn.compilation.options_for_updates", _for_this_processor)
+    compiled = Compiled(lambda: 0, tandem.PPO(**{"hidden": (64, 64)} | wider), updates=True)
+    assert compiled.xla_options == ({"xla_cpu_experimental_ynn_fusion_type": ""} if on_eigen else {})
 
 
 def test_a_user_s_own_critic_hidden_may_be_one_number():

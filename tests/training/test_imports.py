@@ -27,6 +27,17 @@ def test_garbage_from_before_the_imports_is_collected_after_the_run_even_if_they
     assert ring() is None
 
 
+def test_each_block_of_a_run_is_spared(monkeypatch):
+    counts = []
+    with contextlib.ExitStack() as run:
+        for name in ("first_loaded", "next_loaded"):
+            with without_garbage_collection(run):
+                monkeypatch.setitem(sys.modules, name, types.ModuleType(name))
+                sys.modules[name].rings = [Ring() for _ in range(1000)]
+            counts.append(gc.get_freeze_count())
+    assert counts[1] > counts[0] + 900 and not gc.get_freeze_count()
+
+
 def test_a_collector_that_is_off_and_objects_that_are_frozen_stay_so(monkeypatch):
     gc.disable()
     gc.freeze()

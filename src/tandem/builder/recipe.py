@@ -155,17 +155,20 @@ class Recipe:
         check_parts(algorithm)
         if to_train and getattr(self.settings, "demonstrations", None) is not None:
             algorithm = with_flag(algorithm)
-        actor = Actor(interface, Learner(algorithm, self.settings), goal_rules, self._identity(spaces))
+        actor = Actor(interface, Learner(algorithm, self.settings), goal_rules, self.identity(spaces))
         if to_train and (self.user_build or getattr(self.settings, "extra_losses", None)):
             try_out(actor)
         return actor
 
-    def _identity(self, spaces: EnvSpaces) -> str | None:
-        """Without the seed, which reaches a built-in algorithm's programs only through their arguments."""
-        values = storage.to_json(self.settings) | {"seed": None}
+    def identity(self, spaces: EnvSpaces) -> str | None:
+        """All that an actor's programs depend on. None if they may hold the user's code, or run eagerly."""
+        # The seed reaches them only through their arguments, and `eval_env` not at all.
+        left_out = dict.fromkeys(("seed", "eval_env"))
+        values = storage.to_json(self.settings) | left_out
         if self.user_build or wants_hindsight(self.settings) or storage.not_stored(storage.from_json(values)):
             return None
-        return repr((self.family, values, sorted(self.settings.given.keys() - {"seed"}), spaces.to_json()))
+        given = sorted(self.settings.given.keys() - left_out)
+        return repr((self.family, values, given, spaces.to_json())) if self.settings.jit else None
 
 
 def _family_of(settings: Settings) -> str:

@@ -137,9 +137,10 @@ class Evaluator:
         actor = self._player
         assert isinstance(actor, Actor)
         if interface not in self._players:
+            eval_env = actor.settings.eval_env  # the program holds it, and an identity does not
             self._players[interface] = self._shared.get(
-                actor.identity,
-                ("player", interface.settings.max_episode_steps),
+                actor.identity if isinstance(eval_env, str | None) else None,
+                ("player", str(eval_env), interface.settings.max_episode_steps),
                 lambda: CompiledPlayer(actor, self._factory.program(interface), self._sampled),
             )
         played: list[Episode] = []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import math
 from collections.abc import Callable, Hashable, Sequence
@@ -50,29 +51,41 @@ class Compiled:
         xla_options: dict[str, object] | None = None,
     ) -> None:
         self.traces: list[dict[str, str]] = []
-        self._function = function
+        self._function, self._settings = function, settings
         self._limit = settings.max_retraces if limited else math.inf
-        options: dict[str, Any] = {"donate_argnums": tuple(donate), "compiler_options": xla_options}
-        if updates and settings.jit:
-            options["compiler_options"] = options_for_updates(settings.recurrent, _widest_layer(settings))
+        self._updates, self._xla_options = updates, xla_options or {}
+        self._options: dict[str, Any] = {"donate_argnums": tuple(donate)}
         if updates and settings.devices > 1:
-            options |= dict.fromkeys(("in_shardings", "out_shardings"), on_every_device(settings.devices))
+            self._options |= dict.fromkeys(
+                ("in_shardings", "out_shardings"), on_every_device(settings.devices)
+            )
         elif on_one_cpu():
             # A stored trace commits its results to the device. Without this, JAX compiles a function again
             # for every mix of committed and uncommitted arguments.
-            options["in_shardings"] = jax.sharding.make_single_device_sharding(jax.devices()[0])
-        self._jitted = jax.jit(self._trace, **options) if settings.jit else None
+            self._options["in_shardings"] = jax.sharding.make_single_device_sharding(jax.devices()[0])
+
+    @property
+    def xla_options(self) -> dict[str, object]:
+        """Those for updates are tried on a tiny program, which a stored one does without."""
+        if not self._updates:
+            return self._xla_options
+        return (
+            options_for_updates(self._settings.recurrent, _widest_layer(self._settings)) | self._xla_options
+        )
+
+    @functools.cached_property
+    def _jitted(self) -> jax.stages.Wrapped:
+        return jax.jit(self._trace, compiler_options=self.xla_options, **self._options)
 
     def __call__(self, *args: object) -> Any:
-        if self._jitted is not None:
+        if self._settings.jit:
             return self._jitted(*args)
         with jax.disable_jit(), jax.default_prng_impl(_THREEFRY), float32_products():
             return self._function(*jax.device_put(args))
 
-    def compile(self, *args: object) -> jax.stages.Compiled:
-        """The program for arguments of these types. It needs the setting `jit`."""
-        assert self._jitted is not None
-        return self._jitted.lower(*args).compile()
+    def lower(self, *args: object) -> jax.stages.Lowered:
+        """The program for arguments of these types, yet to be compiled."""
+        return self._jitted.lower(*args)
 
     def _trace(self, *args: object) -> Any:
         named = inspect.signature(self._function).bind(*args).arguments

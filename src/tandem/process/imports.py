@@ -5,7 +5,10 @@ from __future__ import annotations
 import contextlib
 import gc
 import sys
+import weakref
 from collections.abc import Iterator
+
+_freezing = weakref.WeakSet[contextlib.ExitStack]()
 
 
 @contextlib.contextmanager
@@ -16,7 +19,9 @@ def without_garbage_collection(stack: contextlib.ExitStack) -> Iterator[None]:
     try:
         yield
     finally:
-        if len(sys.modules) > modules and not gc.get_freeze_count():  # another's frozen objects stay so
+        # Another's frozen objects stay so.
+        if len(sys.modules) > modules and (stack in _freezing or not gc.get_freeze_count()):
+            _freezing.add(stack)
             gc.freeze()
             stack.callback(gc.unfreeze)
         if enabled:

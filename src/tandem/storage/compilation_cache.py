@@ -10,6 +10,7 @@ import functools
 import json
 import math
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 import jax
@@ -22,7 +23,7 @@ from tandem.errors import RunError, UsageError
 from tandem.storage.files import read_json, write_whole
 
 packed, unpacked = compress_executable, decompress_executable
-TRACE_SUFFIX, PROGRAM_SUFFIX = ".trace", ".program"
+TRACE_SUFFIX, PROGRAM_SUFFIX, ENTRY_SUFFIX = ".trace", ".program", ".entry"
 _INDEX = ".checked-by-tandem.json"
 _FIRST_BYTES = {b"\x78", b"\x28"}  # of zlib and Zstandard. Which one JAX uses depends on what is installed
 _MOST_CACHE_BYTES = 500 * 10**6
@@ -63,22 +64,29 @@ def tidy(folder: Path, most_bytes: float) -> None:
         checked = read_json(folder / _INDEX)
     except UsageError:
         checked = {}
-    entries: dict[Path, os.stat_result] = {}
-    for path in (path for end in ("-cache", TRACE_SUFFIX, PROGRAM_SUFFIX) for path in folder.glob(f"*{end}")):
-        with contextlib.suppress(OSError):  # other processes share the folder
-            entries[path] = path.stat()
     kept, total = {}, 0
-    for path in sorted(entries, key=lambda path: -max(entries[path].st_atime, entries[path].st_mtime)):
-        stamp = [entries[path].st_size, entries[path].st_mtime_ns]
-        total += entries[path].st_size
+    for name, stat in sorted(_files(folder), key=lambda file: -max(file[1].st_atime, file[1].st_mtime)):
+        stamp = [stat.st_size, stat.st_mtime_ns]
+        total += stat.st_size
         with contextlib.suppress(OSError):
-            if total <= most_bytes and (checked.get(path.name) == stamp or _is_whole(path.read_bytes())):
-                kept[path.name] = stamp
+            if total <= most_bytes and (
+                checked.get(name) == stamp or _is_whole((folder / name).read_bytes())
+            ):
+                kept[name] = stamp
             else:
-                path.unlink()
+                (folder / name).unlink()
     if kept != checked:
         with contextlib.suppress(RunError):  # a cache that is read-only still serves
             write_whole(folder / _INDEX, json.dumps(kept).encode())
+
+
+def _files(folder: Path) -> Iterator[tuple[str, os.stat_result]]:
+    """Every start lists them, and with thousands a `Path` for each would take a tenth of a second."""
+    with contextlib.suppress(OSError), os.scandir(folder) as files:
+        for file in files:
+            if file.name.endswith(("-cache", TRACE_SUFFIX, PROGRAM_SUFFIX, ENTRY_SUFFIX)):
+                with contextlib.suppress(OSError):  # other processes share the folder
+                    yield file.name, file.stat()
 
 
 def _is_whole(entry: bytes) -> bool:

@@ -22,7 +22,7 @@ from tandem.types import Array, Tree
 
 def traced_cycle(cycle: Cycle) -> Callable[..., Tree]:
     """`cycle.run`, from a stored trace where there can be one."""
-    return traced_once(cycle.run, cycle.actor.identity if cycle.settings.jit else None)
+    return traced_once(cycle.run, cycle.actor.identity)
 
 
 def traced_once(function: Callable[..., Tree], identity: str | None) -> Callable[..., Tree]:

@@ -18,13 +18,12 @@ from tandem.errors import RunError
 from tandem.learn.actor import Weights
 from tandem.learn.compilation import Compiled, SharedPrograms, require_usual_keys
 from tandem.learn.cycle import Cycle, Report, TrainState, with_non_trainable
-from tandem.learn.devices import on_one_cpu
 from tandem.learn.learner import NonTrainable, Parameters, Totals
 from tandem.learn.review import Reviewer
 from tandem.learn.seeds import Stream, key_for
 from tandem.storage.arrays import from_arrays, to_arrays
 from tandem.storage.checkpoints import Checkpoint
-from tandem.storage.programs import StoredProgram
+from tandem.storage.programs import stored
 from tandem.storage.replay_files import LocalReplay, Replay
 from tandem.storage.traces import traced_cycle
 from tandem.trees import shapes_of
@@ -61,13 +60,11 @@ class Updater(Protocol):
 
 
 class LocalUpdater:
-    """With `load_ahead`, the cycle's program is stored, and a later run starts to load it here."""
+    """With an `identity`, the cycle's program is stored under it."""
 
-    def __init__(self, cycle: Cycle, load_ahead: bool = False) -> None:
+    def __init__(self, cycle: Cycle, identity: str | None = None) -> None:
         compiled = Compiled(traced_cycle(cycle), cycle.settings, donate=[0], updates=True)
-        identity = cycle.actor.identity
-        stored = load_ahead and identity and cycle.settings.jit and on_one_cpu()
-        self._run = StoredProgram(compiled, (identity, cycle.columns)) if stored else compiled
+        self._run = stored(compiled, "cycle", identity, cycle.columns)
 
     def run(self, state: TrainState, rollout: Rollout) -> tuple[TrainState, Report]:
         return self._run(state, rollout)
@@ -89,6 +86,7 @@ class Runtime:
 
     With `overlap`, each rollout is learnt from while the next is collected. The lag is always exactly
     one cycle, however long either takes, so runs stay repeatable.
+    With `store_programs`, which needs the actor's usual cycle, later runs can load them already compiled.
     """
 
     def __init__(
@@ -98,13 +96,15 @@ class Runtime:
         start: Start = None,
         updater: Updater | None = None,
         shared: SharedPrograms | None = None,
+        store_programs: bool = False,
     ) -> None:
         require_usual_keys()
         self.cycle, self.settings, self.source = cycle, cycle.settings, source
-        self.updater: Updater = updater or LocalUpdater(cycle)
+        identity = cycle.actor.identity if store_programs else None
+        self.updater: Updater = updater or LocalUpdater(cycle, identity)
         self.steps = 0
         shared = SharedPrograms() if shared is None else shared
-        self.state, self.weights = _initial_state(cycle, start, shared)
+        self.state, self.weights = _initial_state(cycle, start, shared, identity)
         self.pending: Rollout | None = None  # collected, and to be learnt from during the next
         self._reviewer = shared.get(cycle.actor.identity, "review", lambda: Reviewer(cycle))
         self._thread = ThreadPoolExecutor(1, "tandem-learner")
@@ -230,7 +230,9 @@ class Runtime:
         )
 
 
-def _initial_state(cycle: Cycle, start: Start, shared: SharedPrograms) -> tuple[TrainState, Weights]:
+def _initial_state(
+    cycle: Cycle, start: Start, shared: SharedPrograms, identity: str | None
+) -> tuple[TrainState, Weights]:
     def init(parameters: Parameters, non_trainable: NonTrainable, key: Key) -> tuple[TrainState, Weights]:
         state = cycle.init(parameters, non_trainable, key)
         # Copied, so that no two leaves share a buffer when the state is donated.
@@ -238,4 +240,5 @@ def _initial_state(cycle: Cycle, start: Start, shared: SharedPrograms) -> tuple[
 
     start = start or (cycle.learner.initial_parameters(), cycle.actor.initial_non_trainable())
     compiled = shared.get(cycle.actor.identity, "init", lambda: Compiled(init, cycle.settings))
-    return compiled(*start, key_for(cycle.settings.seed, Stream.LEARN))
+    key = key_for(cycle.settings.seed, Stream.LEARN)
+    return stored(compiled, "init", identity, cycle.columns)(*start, key)

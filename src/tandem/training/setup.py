@@ -27,7 +27,7 @@ from tandem.replay.hindsight import hindsight_for
 from tandem.settings.common import Settings, wants_hindsight
 from tandem.training.demonstrations import load_demonstrations
 from tandem.training.loop import Evaluates
-from tandem.training.runtime import LocalUpdater, Runtime, Start
+from tandem.training.runtime import Runtime, Start
 from tandem.training.start_from import starting_point
 
 logger = logging.getLogger("tandem")
@@ -87,8 +87,7 @@ def _on_this_machine(
         ):
             logger.warning("'env_timeout' has no effect on an environment that is written in JAX.")
         return Runtime(cycle, CompiledSource(cycle, env, shared), start, shared=shared)
-    updater = LocalUpdater(cycle, load_ahead=True)
-    return Runtime(cycle, LocalCollector(actor, factory, watch=watch), start, updater)
+    return Runtime(cycle, LocalCollector(actor, factory, watch=watch), start, store_programs=True)
 
 
 def _on_ray(

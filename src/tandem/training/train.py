@@ -157,15 +157,18 @@ def _prepare(
     """
     with without_garbage_collection(stack):
         from tandem.learn.compilation import require_usual_keys
+
+    require_usual_keys()
+    watchdog = stack.enter_context(Watchdog(recipe.settings.env_timeout))
+    recipe, actor, factory, about = assemble_for(recipe, env, earlier, stack, watchdog.watch, to_run=True)
+    # Only now, while the programs load.
+    with without_garbage_collection(stack):
         from tandem.training.logs.names import require_known_best_metric
         from tandem.training.loop import Trainer
         from tandem.training.offline import start_offline_parts
         from tandem.training.recorder import Recorder
         from tandem.training.setup import start_run_parts
 
-    require_usual_keys()
-    watchdog = stack.enter_context(Watchdog(recipe.settings.env_timeout))
-    recipe, actor, factory, about = assemble_for(recipe, env, earlier, stack, watchdog.watch)
     about = {"algorithm": recipe.name, "family": recipe.family, **about, "given": given}
     checkpoint = None
     if earlier:
@@ -207,14 +210,25 @@ def _prepare(
 
 
 def assemble_for(
-    recipe: Recipe, env: Any, earlier: RunFolder | None, stack: contextlib.ExitStack, watch: Watch
+    recipe: Recipe,
+    env: Any,
+    earlier: RunFolder | None,
+    stack: contextlib.ExitStack,
+    watch: Watch,
+    to_run: bool = False,
 ) -> tuple[Recipe, Actor, EnvFactory | None, JsonObject]:
-    """The settled recipe, its actor, a factory unless `env` is logs, and what describes `env`."""
-    from tandem.data.dataset import Dataset
-    from tandem.envs.factory import EnvFactory
-    from tandem.training.offline import assemble_offline
+    """The settled recipe, its actor, a factory unless `env` is logs, and what describes `env`.
+
+    If it is `to_run`, stored programs start to load before the algorithm's modules are imported.
+    """
+    with without_garbage_collection(stack):
+        from tandem.data.dataset import Dataset
+        from tandem.envs.factory import EnvFactory
+        from tandem.storage.programs import load_ahead
 
     if isinstance(env, Dataset) or (env is None and earlier and earlier.description().get("logs")):
+        from tandem.training.offline import assemble_offline
+
         recipe, actor, about = assemble_offline(recipe, env, earlier)
         return recipe, actor, None, about
     is_frame = hasattr(env, "columns") and not (hasattr(env, "step") or callable(env))
@@ -226,7 +240,10 @@ def assemble_for(
     factory = EnvFactory(env, recipe.settings.env_kwargs, recipe.settings)
     stack.callback(factory.release)
     recipe, spaces = watch(_fit_to, GRACE_SECONDS)(recipe, factory, earlier)
-    actor = recipe.assemble(spaces, goal_rules=factory.goal_rules)
+    if to_run:
+        load_ahead(("cycle", "init", "explore"), recipe.identity(spaces))
+    with without_garbage_collection(stack):
+        actor = recipe.assemble(spaces, goal_rules=factory.goal_rules)
     return recipe, actor, factory, {"env": factory.name, "env_label": factory.label}
 
 

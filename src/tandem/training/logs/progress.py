@@ -10,12 +10,12 @@ import math
 import sys
 import time
 from collections.abc import Sequence
-
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn
-from rich.table import Column
+from typing import TYPE_CHECKING
 
 from tandem.storage.folder import MetricsRow
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 _LINE_SECONDS = 5.0  # at least, between two plain lines
 _REDRAW_SECONDS = 0.25
@@ -37,8 +37,6 @@ class ProgressDisplay:
         self._rate = Rate()
         self._bar: Progress | None = None
         self._stack = contextlib.ExitStack()
-        # What others print goes through this console, and must come out as it went in.
-        self._console = Console(stderr=True, markup=False, emoji=False, highlight=False)
         if total:
             self._start_bar()
 
@@ -77,8 +75,15 @@ class ProgressDisplay:
         self._stack.close()
 
     def _start_bar(self) -> None:
-        console = self._console
-        if self._bar or not self._enabled or not (console.is_terminal or console.is_jupyter):
+        if self._bar or not self._enabled:
+            return
+        from rich.console import Console
+        from rich.progress import BarColumn, Progress, TextColumn
+        from rich.table import Column
+
+        # What others print goes through this console, and must come out as it went in.
+        console = Console(stderr=True, markup=False, emoji=False, highlight=False)
+        if not (console.is_terminal or console.is_jupyter):
             return
         columns = (
             TextColumn("{task.description}", markup=False, table_column=Column(overflow="fold")),
