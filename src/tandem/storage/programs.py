@@ -69,7 +69,8 @@ def stored(compiled: Compiled, name: str, identity: str | None, facts: object = 
 class _StoredProgram:
     def __init__(self, compiled: Compiled, path: Path, facts: object) -> None:
         self._compiled, self._path, self._facts = compiled, path, facts
-        self._loading = _ahead.pop(path) if path in _ahead else _start_loading(path)
+        started = _ahead.pop(path, None)
+        self._loading = started or _start_loading(path)
         self._program: Callable[..., Any] | None = None
 
     def __call__(self, *args: Tree) -> Any:

@@ -129,7 +129,7 @@ def _on_ray(
     else:
         collector = LocalCollector(actor, factory, watch=watch)
     if cycle:
-        runtime = Runtime(cycle, collector, start)
+        runtime = Runtime(cycle, collector, start, store_programs=True)
     else:
         updater = GradientWorkers(actor, assemble, collector.columns, shares, supervision)
         runtime = Runtime(updater.cycle, collector, start, updater)

@@ -240,7 +240,7 @@ def assemble_for(
     factory = EnvFactory(env, recipe.settings.env_kwargs, recipe.settings)
     stack.callback(factory.release)
     recipe, spaces = watch(_fit_to, GRACE_SECONDS)(recipe, factory, earlier)
-    if to_run:
+    if to_run and not factory.compiled:
         load_ahead(("cycle", "init", "explore"), recipe.identity(spaces))
     with without_garbage_collection(stack):
         actor = recipe.assemble(spaces, goal_rules=factory.goal_rules)
