@@ -68,6 +68,16 @@ def test_programs_that_differ_only_in_the_argument_that_they_read_share_no_file(
     assert [doubled(index) for index in (0, 1, 0, 1)] == [2, 10, 2, 10]
 
 
+def test_programs_that_differ_only_within_a_large_constant_share_no_file(folder):
+    def entry(value):
+        table = np.arange(100_000, dtype=np.float32)
+        table[50_000] = value
+        compiled = Compiled(lambda index: jax.numpy.asarray(table)[index], tandem.MPO())
+        return stored(compiled, "look up", f"value {value}")(np.int32(50_000))
+
+    assert [entry(value) for value in (1, 2, 1, 2)] == [1, 2, 1, 2]
+
+
 def test_a_loaded_program_is_not_called_on_another_structure(folder):
     def start():
         return stored(Compiled(lambda parts: parts, tandem.MPO()), "same", "one")

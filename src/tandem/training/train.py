@@ -227,7 +227,8 @@ def assemble_for(
         from tandem.storage.programs import load_ahead
 
     if isinstance(env, Dataset) or (env is None and earlier and earlier.description().get("logs")):
-        from tandem.training.offline import assemble_offline
+        with without_garbage_collection(stack):
+            from tandem.training.offline import assemble_offline
 
         recipe, actor, about = assemble_offline(recipe, env, earlier)
         return recipe, actor, None, about
@@ -243,7 +244,9 @@ def assemble_for(
     if to_run and not factory.compiled:
         load_ahead(("cycle", "init", "explore"), recipe.identity(spaces))
     with without_garbage_collection(stack):
-        actor = recipe.assemble(spaces, goal_rules=factory.goal_rules)
+        import tandem.algorithms.teams  # noqa: F401  # and so Equinox and Optax
+
+    actor = recipe.assemble(spaces, goal_rules=factory.goal_rules)
     return recipe, actor, factory, {"env": factory.name, "env_label": factory.label}
 
 
