@@ -1,6 +1,7 @@
 """The real clients, on local stores: conftest.py keeps W&B offline, and turns both libraries' reports off."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -149,7 +150,9 @@ for _ in range(100):
     agent.update()
     observation = following
 """
-    subprocess.run([sys.executable, "-c", program], check=True)
+    # An earlier test's service would outlive the program, and write the rows out in its own time.
+    variables = {name: value for name, value in os.environ.items() if name != "WANDB_SERVICE"}
+    subprocess.run([sys.executable, "-c", program], check=True, env=variables)
     steps = [row["step"] for row in tandem.Run("run").metrics]
     record = only_record(mlflow_client)
     assert (
