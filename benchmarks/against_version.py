@@ -36,7 +36,10 @@ CASES = {
 }
 # The first release's values of the defaults that have changed since. Each version takes those that it knows.
 FIRST_DEFAULTS = {
-    "mpo": (tandem.MPO, {"critics": 2, "layer_norm": "first", "pessimism": "always", "novelty": 0}),
+    "mpo": (
+        tandem.MPO,
+        {"critics": 2, "layer_norm": "first", "pessimism": "always", "novelty": 0, "weight_decay": 0},
+    ),
     "sac": (tandem.SAC, {"novelty": 0}),
 }
 WARM_UP_TURNS = 5

@@ -64,7 +64,7 @@ def offline(algorithm: str, task: str, kind: str, seed: int, out: str) -> dict[s
 
 
 def online(task: str, seed: int, out: str) -> dict[str, Any]:
-    reference = {"layer_norm": "first", "prior_weight": 0.1}
+    reference = {"layer_norm": "first", "prior_weight": 0.1, "weight_decay": 0}
     run = train("mpo", ENVS[task], out, steps=ONLINE_STEPS, seed=seed, eval_every=0, **reference)
     return {"policy": round(tandem.evaluate(run.policy, ENVS[task])["mean_return"], 1)}
 

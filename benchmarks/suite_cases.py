@@ -34,7 +34,7 @@ BARS = _CLASSIC_BARS | {
 }
 EFFICIENT = {"preset": "sample-efficient"}
 # What `fast` has wherever its default is two critics.
-_WITH_TWO_CRITICS = {"layer_norm": "first", "prior_weight": 0.1}
+_WITH_TWO_CRITICS = {"layer_norm": "first", "prior_weight": 0.1, "weight_decay": 0}
 # The starts of the runs in `peers/race.py`, with their falling rates and their evaluations' spacing.
 _CARTPOLE_RACE = {"critics": 1, "schedule_steps": 100_000, "eval_every": 2000}
 _WALKER_RACE = {"critics": 1, "schedule_steps": 400_000, "eval_every": 8000}
@@ -131,9 +131,12 @@ GROUPS = {
         *ablation("mpo", "maze", 100_000, 2, {}, novelty=0),
         *ablation("mpo", "cartpole-swingup_sparse", 200_000, 2, _WITH_TWO_CRITICS, pessimism="always"),
         *ablation(
-            "mpo", "cartpole-swingup", 30_000, 10, _CARTPOLE_RACE, prior_weight=0.1, layer_norm="first"
+            *("mpo", "cartpole-swingup", 30_000, 10, _CARTPOLE_RACE),
+            prior_weight=0.1,
+            layer_norm="first",
+            weight_decay=0,
         ),
-        *ablation("mpo", "walker-walk", 160_000, 8, _WALKER_RACE, layer_norm="first"),
+        *ablation("mpo", "walker-walk", 160_000, 8, _WALKER_RACE, layer_norm="first", weight_decay=0),
         *ablation("mpo", "walker-walk", 64_000, 4, {"critics": 1}, critics=2, layer_norm="first"),
         *ablation("mpo", "Hopper-v5", 200_000, 2, EFFICIENT, gamma=0.98),
         *ablation("mpo", "hopper-stand", 200_000, 1, EFFICIENT, critics=2),

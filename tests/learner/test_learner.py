@@ -24,9 +24,9 @@ def zeros(*names):
     return {name: np.zeros((), np.float32) for name in names or ["x"]}
 
 
-def run(groups, losses, updates=1, steps=0, settings=None, **fields):
+def run(groups, losses, updates=1, steps=0, settings=None, kind=tandem.OffPolicy, **fields):
     """The learner's state after each update."""
-    settings = tandem.OffPolicy(**{"lr": 1.0, "lr_schedule": "constant", "steps": 100} | (settings or {}))
+    settings = kind(**{"lr": 1.0, "lr_schedule": "constant", "steps": 100} | (settings or {}))
     spec = Interface(EnvSpaces.single(spaces.Discrete(1), spaces.Discrete(1)), settings).spec
     learner = Learner(Algorithm(groups, losses, None, **fields), settings)
     non_trainable = NonTrainable(
@@ -96,6 +96,38 @@ def test_each_group_has_its_own_rate_and_schedule(steps, linear, cosine):
     groups = {name: Group(zeros(), direction=PLAIN) for name in "ab"}
     after = run(groups, {name: descend(name) for name in "ab"}, steps=steps, settings=settings).parameters
     np.testing.assert_allclose([after["a"]["x"][0], after["b"]["x"][0]], [-linear, -2 * cosine], atol=1e-4)
+
+
+def layer():
+    return {"weight": np.full((2, 3), 4, np.float32), "bias": np.full(3, 4, np.float32)}
+
+
+def squares(group):
+    return Loss(lambda models, *_: sum((leaf**2).sum() for leaf in models[group].values()), group)
+
+
+def test_weight_decay_is_adamws_on_matrices_and_spares_multipliers():
+    groups = {"a": Group(layer()), "b": Group(layer()), "dual": Group(layer(), dual=True)}
+    settings = {"lr": 0.1, "max_grad_norm": None, "weight_decay": 0.5, "groups": {"b": {"weight_decay": 2}}}
+    losses = {name: squares(name) for name in groups}
+    after = run(groups, losses, updates=3, settings=settings, kind=tandem.QLearning).parameters
+    for name, decay in {"a": 0.5, "b": 2, "dual": 0}.items():
+        adamw, expected = optax.adamw(0.1, weight_decay=decay, mask={"weight": True, "bias": False}), layer()
+        state = adamw.init(expected)
+        for _ in range(3):
+            change, state = adamw.update(jax.tree.map(lambda leaf: 2 * leaf, expected), state, expected)
+            expected = optax.apply_updates(expected, change)
+        for part, values in expected.items():
+            np.testing.assert_allclose(after[name][part][-1], values, rtol=1e-5)
+
+
+@pytest.mark.parametrize("live", [False, True])
+def test_a_users_own_setting_of_that_name_decays_nothing(live):
+    class Own(tandem.OffPolicy):
+        weight_decay: float = tandem.setting(0.5, "Read by the user's loss.", live=live)
+
+    after = run({"a": Group(layer(), direction=PLAIN)}, {"loss": squares("a")}, kind=Own).parameters
+    assert (after["a"]["weight"] == 4 - 2 * 4).all()
 
 
 def test_every_pass_of_a_plan_steps_and_sees_each_row_once_with_what_was_prepared_for_it():

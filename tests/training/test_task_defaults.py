@@ -115,6 +115,25 @@ def test_fast_mpo_pulls_harder_toward_a_broad_policy_when_the_action_has_few_dim
     assert settings.prior_weight == weight
 
 
+@pytest.mark.parametrize(
+    ("observation", "action", "given", "decay"),
+    [
+        (BOX, BOX, {}, 0.2),
+        (BOX, BOX, {"weight_decay": 0.0}, 0),
+        (BOX, BOX, {"encoder": lambda spec, key: None}, 0),
+        (BOX, BOX, {"start_from": "elsewhere"}, 0),
+        (BOX, BOX, {"recurrent": True}, 0),
+        (BOX, BOX, {"hindsight": True}, 0),
+        (BOX, BOX, EFFICIENT, 0),
+        (BOX, Discrete(2), {}, 0),
+        (Box(0, 255, (16, 16, 3), np.uint8), BOX, {}, 0),
+    ],
+)
+def test_fast_mpo_decays_only_dense_layers_that_start_afresh(observation, action, given, decay):
+    settings = with_task_defaults(Recipe.of("mpo", given), EnvSpaces.single(observation, action)).settings
+    assert settings.weight_decay == decay
+
+
 def test_an_action_with_no_dimensions_is_refused_by_name():
     with pytest.raises(tandem.UsageError, match="is empty"):
         tandem.Agent("mpo", BOX, Box(-1, 1, (0,)))
@@ -175,6 +194,7 @@ def test_an_agent_replays_evenly_and_keeps_the_first_releases_networks(action):
         0,
         0.1,
     ]
+    assert RunFolder("run").settings()["weight_decay"] == 0
 
 
 def test_recency_is_refused_beside_priorities():

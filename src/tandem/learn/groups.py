@@ -36,7 +36,9 @@ class Blueprint:
         return self._structure.unflatten([parameters[name] if name else constant for name, constant in pairs])
 
 
-def optimizer_of(name: str, group: Group, context: Context) -> optax.GradientTransformation:
+def optimizer_of(
+    name: str, group: Group, context: Context, weight_decay: float
+) -> optax.GradientTransformation:
     """Made anew inside each trace, so that rates are arrays and can change without recompiling."""
     if group.optimizer is not None:
         return group.optimizer(context) if callable(group.optimizer) else group.optimizer
@@ -48,11 +50,13 @@ def optimizer_of(name: str, group: Group, context: Context) -> optax.GradientTra
         "lr_final": settings.lr_final,
         "max_grad_norm": None if group.dual else settings.max_grad_norm,
         "clip_by": settings.clip_by,
+        "weight_decay": 0.0 if group.dual else weight_decay,
     }
     chosen |= msgspec.to_builtins((settings.groups or {}).get(name, GroupSettings()))
     rate = chosen["lr"] * _share_of_rate(chosen["lr_schedule"], chosen["lr_final"], context.progress)
     clip = _clip(chosen["max_grad_norm"], chosen["clip_by"])
-    return optax.chain(clip, group.direction or optax.scale_by_adam(), optax.scale(-rate))
+    direction = group.direction or optax.scale_by_adam()
+    return optax.chain(clip, direction, _decay(chosen["weight_decay"]), optax.scale(-rate))
 
 
 def _share_of_rate(schedule: str, final: float, progress: Array) -> Array | float:
@@ -72,6 +76,16 @@ def _clip(norm: float | None, by: str) -> optax.GradientTransformation:
         return gradient * norm / jnp.maximum(jnp.sqrt(jnp.sum(gradient**2)), norm)
 
     return optax.stateless(lambda gradients, _: jax.tree.map(clip_tensor, gradients))
+
+
+def _decay(strength: float) -> optax.GradientTransformation:
+    """As in AdamW (Loshchilov and Hutter 2019, Decoupled Weight Decay Regularization).
+
+    Biases and LayerNorm's scales, which are vectors, are left alone.
+    """
+    if not strength:
+        return optax.identity()
+    return optax.add_decayed_weights(strength, lambda group: {name: x.ndim > 1 for name, x in group.items()})
 
 
 def _is_parameter(leaf: object) -> bool:

@@ -26,6 +26,7 @@ from tandem.learn.return_scale import return_scale
 from tandem.ops.limits import Multipliers
 from tandem.ops.xla import offset_key
 from tandem.settings.common import Settings
+from tandem.settings.mixins import weight_decay_of
 from tandem.types import BFLOAT16_PRODUCTS, Array, Batch, Key, Metrics, T, Tree, branch, run_if
 
 Parameters = dict[str, dict[str, Array]]
@@ -120,9 +121,7 @@ class Learner:
     def init(self, parameters: Parameters, non_trainable: NonTrainable, key: Key) -> LearnerState:
         context, groups = self.context(non_trainable, key), self.algorithm.groups
         targets = {name: parameters[name] for name, group in groups.items() if group.target}
-        optimizers = {
-            name: optimizer_of(name, group, context).init(parameters[name]) for name, group in groups.items()
-        }
+        optimizers = {name: self._optimizer(name, context).init(parameters[name]) for name in groups}
         return LearnerState(parameters, targets, optimizers, non_trainable, jnp.zeros((), jnp.int32), key)
 
     def models(self, parameters: Parameters) -> Models:
@@ -308,14 +307,15 @@ class Learner:
         metrics: Metrics = {f"loss/{name}": output.value, **output.metrics}
         return gradients, _as_totals(metrics, f"The loss '{name}'"), output.priority
 
+    def _optimizer(self, name: str, context: Context) -> optax.GradientTransformation:
+        return optimizer_of(name, self.algorithm.groups[name], context, weight_decay_of(self.settings))
+
     def _step_group(
         self, name: str, gradient: dict[str, Array], before: Parameters, context: Context, current: _Optimized
     ) -> _Optimized:
         group, blueprint = self.algorithm.groups[name], self.blueprints[name]
         parameters, optimizer_state = current
-        change, optimizer_state = optimizer_of(name, group, context).update(
-            gradient, optimizer_state, parameters
-        )
+        change, optimizer_state = self._optimizer(name, context).update(gradient, optimizer_state, parameters)
         if group.lr_scale:
             change = jax.tree.map(
                 functools.partial(jnp.multiply, group.lr_scale(self.models(before), context)), change

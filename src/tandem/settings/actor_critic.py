@@ -9,7 +9,7 @@ import msgspec
 
 from tandem.errors import UsageError
 from tandem.settings.common import OffPolicy, Widths
-from tandem.settings.mixins import LogSettings, NoveltySettings, SmoothnessSettings
+from tandem.settings.mixins import DecaySettings, LogSettings, NoveltySettings, SmoothnessSettings
 from tandem.settings.schema import Count, NonNegative, Positive, setting
 
 # What no published version of these algorithms has.
@@ -55,7 +55,7 @@ ONE_CRITIC: dict[str, object] = {"critics": 1}
 ONE_STEP: dict[str, object] = {"n_step": 1, "noise_correlation": 0.0, "learning_starts": 5000, "tau": 0.05}
 
 
-class ActorCritic(LogSettings, SmoothnessSettings, NoveltySettings, OffPolicy):
+class ActorCritic(DecaySettings, LogSettings, SmoothnessSettings, NoveltySettings, OffPolicy):
     """What the families with a policy and a Q-function share."""
 
     critic: Literal["scalar", "categorical", "mixture"] = setting("scalar", "What the critic predicts.")

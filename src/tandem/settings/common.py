@@ -49,6 +49,7 @@ class GroupSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omi
     lr_final: NonNegative | None = None
     max_grad_norm: Positive | None = None
     clip_by: Clipping | None = None
+    weight_decay: NonNegative | None = None
 
 
 class Settings(Schema):
@@ -129,7 +130,7 @@ class Settings(Schema):
     max_grad_norm: Positive | None = setting(None, "Clip each group's gradient to this norm.")
     clip_by: Clipping = setting("global", "Clip a group's whole gradient, or each tensor apart.")
     groups: dict[str, GroupSettings] | None = setting(
-        None, "Each group's own lr, lr_schedule, lr_final, max_grad_norm or clip_by."
+        None, "Each group's own lr, lr_schedule, lr_final, max_grad_norm, clip_by or weight_decay."
     )
     start_from: str | None = setting(None, "A run whose weights this one starts from.")
 

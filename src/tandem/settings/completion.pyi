@@ -99,8 +99,9 @@ class DDPG(ddpg.DDPG):
         max_grad_norm (float | None, default None): Clip each group's gradient to this norm.
         clip_by (Literal['global', 'tensor'], default 'global'): Clip a group's whole gradient, or each
             tensor apart. One of: global, tensor.
+        weight_decay (float, default 0.0): Each step shrinks weight matrices by this times the rate.
         groups (dict[str, GroupSettings] | None, default None): Each group's own lr, lr_schedule,
-            lr_final, max_grad_norm or clip_by.
+            lr_final, max_grad_norm, clip_by or weight_decay.
         start_from (str | None, default None): A run whose weights this one starts from.
         buffer_size (int | None, default None): Replay's capacity in rows; by default a million, or as
             many as fit in 2 GB.
@@ -227,6 +228,7 @@ class DDPG(ddpg.DDPG):
         schedule_steps: int | None = None,
         max_grad_norm: float | None = None,
         clip_by: Literal["global", "tensor"] = "global",
+        weight_decay: float = 0.0,
         groups: dict[str, GroupSettings] | None = None,
         start_from: str | None = None,
         buffer_size: int | None = None,
@@ -380,8 +382,9 @@ class MADDPG(maddpg.MADDPG):
         max_grad_norm (float | None, default None): Clip each group's gradient to this norm.
         clip_by (Literal['global', 'tensor'], default 'global'): Clip a group's whole gradient, or each
             tensor apart. One of: global, tensor.
+        weight_decay (float, default 0.0): Each step shrinks weight matrices by this times the rate.
         groups (dict[str, GroupSettings] | None, default None): Each group's own lr, lr_schedule,
-            lr_final, max_grad_norm or clip_by.
+            lr_final, max_grad_norm, clip_by or weight_decay.
         start_from (str | None, default None): A run whose weights this one starts from.
         buffer_size (int | None, default None): Replay's capacity in rows; by default a million, or as
             many as fit in 2 GB.
@@ -516,6 +519,7 @@ class MADDPG(maddpg.MADDPG):
         schedule_steps: int | None = None,
         max_grad_norm: float | None = None,
         clip_by: Literal["global", "tensor"] = "global",
+        weight_decay: float = 0.0,
         groups: dict[str, GroupSettings] | None = None,
         start_from: str | None = None,
         buffer_size: int | None = None,
@@ -704,8 +708,9 @@ class MPO(mpo.MPO):
         max_grad_norm (float | None, default None): Clip each group's gradient to this norm.
         clip_by (Literal['global', 'tensor'], default 'global'): Clip a group's whole gradient, or each
             tensor apart. One of: global, tensor.
+        weight_decay (float, default 0.0): Each step shrinks weight matrices by this times the rate.
         groups (dict[str, GroupSettings] | None, default None): Each group's own lr, lr_schedule,
-            lr_final, max_grad_norm or clip_by.
+            lr_final, max_grad_norm, clip_by or weight_decay.
         start_from (str | None, default None): A run whose weights this one starts from.
         buffer_size (int | None, default None): Replay's capacity in rows; by default a million, or as
             many as fit in 2 GB.
@@ -862,6 +867,7 @@ class MPO(mpo.MPO):
         schedule_steps: int | None = None,
         max_grad_norm: float | None = None,
         clip_by: Literal["global", "tensor"] = "global",
+        weight_decay: float = 0.0,
         groups: dict[str, GroupSettings] | None = None,
         start_from: str | None = None,
         buffer_size: int | None = None,
@@ -1013,8 +1019,9 @@ class PPO(ppo.PPO):
         max_grad_norm (float | None, default 0.5): Clip each group's gradient to this norm.
         clip_by (Literal['global', 'tensor'], default 'global'): Clip a group's whole gradient, or each
             tensor apart. One of: global, tensor.
+        weight_decay (float, default 0.0): Each step shrinks weight matrices by this times the rate.
         groups (dict[str, GroupSettings] | None, default None): Each group's own lr, lr_schedule,
-            lr_final, max_grad_norm or clip_by.
+            lr_final, max_grad_norm, clip_by or weight_decay.
         start_from (str | None, default None): A run whose weights this one starts from.
         eval_every (int | None, default None): Steps between evaluations: 0 for never; by default a
             tenth of the run.
@@ -1121,6 +1128,7 @@ class PPO(ppo.PPO):
         schedule_steps: int | None = None,
         max_grad_norm: float | None = 0.5,
         clip_by: Literal["global", "tensor"] = "global",
+        weight_decay: float = 0.0,
         groups: dict[str, GroupSettings] | None = None,
         start_from: str | None = None,
         eval_every: int | None = None,
@@ -1239,8 +1247,9 @@ class QLearning(q_learning.QLearning):
         max_grad_norm (float | None, default 10.0): Clip each group's gradient to this norm.
         clip_by (Literal['global', 'tensor'], default 'global'): Clip a group's whole gradient, or each
             tensor apart. One of: global, tensor.
+        weight_decay (float, default 0.0): Each step shrinks weight matrices by this times the rate.
         groups (dict[str, GroupSettings] | None, default None): Each group's own lr, lr_schedule,
-            lr_final, max_grad_norm or clip_by.
+            lr_final, max_grad_norm, clip_by or weight_decay.
         start_from (str | None, default None): A run whose weights this one starts from.
         buffer_size (int | None, default None): Replay's capacity in rows; by default a million, or as
             many as fit in 2 GB.
@@ -1362,6 +1371,7 @@ class QLearning(q_learning.QLearning):
         schedule_steps: int | None = None,
         max_grad_norm: float | None = 10.0,
         clip_by: Literal["global", "tensor"] = "global",
+        weight_decay: float = 0.0,
         groups: dict[str, GroupSettings] | None = None,
         start_from: str | None = None,
         buffer_size: int | None = None,
@@ -1518,8 +1528,9 @@ class SAC(sac.SAC):
         max_grad_norm (float | None, default None): Clip each group's gradient to this norm.
         clip_by (Literal['global', 'tensor'], default 'global'): Clip a group's whole gradient, or each
             tensor apart. One of: global, tensor.
+        weight_decay (float, default 0.0): Each step shrinks weight matrices by this times the rate.
         groups (dict[str, GroupSettings] | None, default None): Each group's own lr, lr_schedule,
-            lr_final, max_grad_norm or clip_by.
+            lr_final, max_grad_norm, clip_by or weight_decay.
         start_from (str | None, default None): A run whose weights this one starts from.
         buffer_size (int | None, default None): Replay's capacity in rows; by default a million, or as
             many as fit in 2 GB.
@@ -1655,6 +1666,7 @@ class SAC(sac.SAC):
         schedule_steps: int | None = None,
         max_grad_norm: float | None = None,
         clip_by: Literal["global", "tensor"] = "global",
+        weight_decay: float = 0.0,
         groups: dict[str, GroupSettings] | None = None,
         start_from: str | None = None,
         buffer_size: int | None = None,

@@ -25,8 +25,8 @@ _TOPICS = {
     "normalize_observations normalize_returns",
     "networks": "critic_hidden activation layer_norm input_norm memory_cell memory_size "
     "encoder encoder_trained_by",
-    "optimisation": "policy_lr critic_lr lr_schedule lr_final schedule_steps max_grad_norm clip_by groups "
-    "start_from",
+    "optimisation": "policy_lr critic_lr lr_schedule lr_final schedule_steps max_grad_norm clip_by "
+    "weight_decay groups start_from",
     "replay and updates": "buffer_size n_step learning_starts updates_per_decision update_every overlap tau "
     "target_every recency prioritized priority_exponent importance_exponent sequence_length burn_in "
     "hindsight demonstrations closeness",

@@ -59,6 +59,16 @@ class LogSettings(Schema):
     )
 
 
+class DecaySettings(Schema):
+    """Mixed into the built-in algorithms' settings. A user's own may have a field of this name already."""
+
+    weight_decay: NonNegative = setting(0.0, "Each step shrinks weight matrices by this times the rate.")
+
+
+def weight_decay_of(settings: Schema) -> float:
+    return settings.weight_decay if isinstance(settings, DecaySettings) else 0.0
+
+
 def cost_limits_of(settings: Schema) -> dict[str, float]:
     """In the order in which costs follow the reward's parts."""
     limits = settings.cost_limits if isinstance(settings, LimitSettings) else None

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from tandem.errors import UsageError
 from tandem.settings.actor_critic import check_extra_losses
 from tandem.settings.common import MANY_COPIES, OnPolicy, Task, Widths
-from tandem.settings.mixins import LimitSettings, SmoothnessSettings
+from tandem.settings.mixins import DecaySettings, LimitSettings, SmoothnessSettings
 from tandem.settings.schema import Count, Fraction, NonNegative, Positive, setting
 from tandem.settings.teams import PLAIN, CriticView, Teamwork, one_agents_preset
 
@@ -46,7 +46,7 @@ _MAPPO: dict[str, object] = {
 }
 
 
-class PPO(LimitSettings, SmoothnessSettings, OnPolicy, Teamwork):
+class PPO(DecaySettings, LimitSettings, SmoothnessSettings, OnPolicy, Teamwork):
     """Proximal policy optimisation: PPO for one agent; IPPO and MAPPO for several.
 
     Example:

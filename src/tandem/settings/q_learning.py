@@ -7,7 +7,7 @@ from typing import Literal
 
 from tandem.errors import UsageError
 from tandem.settings.common import OffPolicy, Task
-from tandem.settings.mixins import LogSettings, NoveltySettings
+from tandem.settings.mixins import DecaySettings, LogSettings, NoveltySettings
 from tandem.settings.schema import Count, Fraction, NonNegative, setting
 from tandem.settings.teams import PLAIN, Teamwork, one_agents_preset
 
@@ -49,7 +49,7 @@ _PYMARL = PLAIN | {
 }
 
 
-class QLearning(LogSettings, NoveltySettings, OffPolicy, Teamwork):
+class QLearning(DecaySettings, LogSettings, NoveltySettings, OffPolicy, Teamwork):
     """Double Q-learning: DQN for one agent; IQL, VDN and QMIX for several.
 
     Example:

@@ -65,6 +65,7 @@ ADDED_SETTINGS: dict[str, object] = {
     "adaptive_lr": False,
     "pessimism": "always",
     "recency": 0.0,
+    "weight_decay": 0.0,
     "action_range": None,
     "max_joint_actions": 65_536,
     "atari_preprocessing": False,

@@ -26,6 +26,8 @@ logger = logging.getLogger("tandem")
 _DISCRETE_GAMMA = 0.99
 # With less, the mean of a one-dimensional action may drift to where tanh is flat, and stay there.
 _SUMMED_PRIOR_WEIGHT = 0.3
+# Without it, learning slows as weights grow, and a walker often keeps the first gait that it finds.
+_WEIGHT_DECAY = 0.2
 # With less, PPO settles on a choice before it has tried the values that suit the others.
 _MIXED_ENTROPY_WEIGHT = 0.05
 # In larger steps, σ shrinks on the way to an action that lies several σ off, and the mean never arrives.
@@ -104,7 +106,9 @@ def _mpo_defaults(recipe: Recipe, spaces: EnvSpaces) -> dict[str, object]:
     evenly = not settings.prioritized and settings.demonstrations is None  # those would be the oldest rows
     recency: dict[str, object] = {"recency": 1.0} if evenly else {}
     if settings.preset == "fast" and not settings.hindsight:
-        return _fast_networks(settings) | _fast_prior(settings, spaces) if task.continuous else recency
+        if not task.continuous:
+            return recency
+        return _fast_networks(settings) | _fast_prior(settings, spaces) | _fast_decay(settings, spaces)
     if settings.preset == "sample-efficient" and task.continuous:
         return recency | ({"critic": "categorical"} if _may_be_categorical(settings) else {})
     return {}
@@ -125,6 +129,12 @@ def _fast_prior(settings: MPO, spaces: EnvSpaces) -> dict[str, object]:
     (agent,) = spaces.agents.values()
     dimensions = flatdim(agent.action) or 1  # an empty action is refused later, by name
     return {"prior_weight": max(settings.prior_weight, _SUMMED_PRIOR_WEIGHT / dimensions)}
+
+
+def _fast_decay(settings: MPO, spaces: EnvSpaces) -> dict[str, object]:
+    """Tuned on dense layers that start afresh. It would erase a user's frozen encoder, or earlier weights."""
+    dense = settings.encoder is None and not settings.recurrent and not any(_image_sides(settings, spaces))
+    return {"weight_decay": _WEIGHT_DECAY} if dense and settings.start_from is None else {}
 
 
 def _may_be_categorical(settings: MPO) -> bool:
