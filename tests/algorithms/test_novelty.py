@@ -74,6 +74,16 @@ def test_the_spread_falls_where_a_prize_was_lost_but_not_where_the_task_is_solve
     assert high == pytest.approx([0.099, 0.5], abs=1e-3)
 
 
+def test_a_doubtful_spread_among_costs_falls_but_one_beyond_doubt_stays():
+    settled = np.float32([0] * 99 + [-5])
+    values = np.stack([settled, settled, 5 + settled], 1)
+    step = jax.jit(lambda spread: next_spread(spread, values, np.ones(100), scaled=True))
+    spread = np.float32([0.35, 0.5, 0.35])
+    for _ in range(4000):
+        spread = step(spread)
+    assert spread == pytest.approx([0.099, 0.5, 0.35], abs=1e-3)
+
+
 def test_without_scaled_returns_the_spread_ignores_the_rewards_units():
     values, start = np.float32([[100], [101], [104]]), np.zeros(1, np.float32)
     small, large = (next_spread(start, unit * values, np.ones(3), scaled=False) for unit in (1e-3, 1e3))

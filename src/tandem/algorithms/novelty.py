@@ -53,6 +53,7 @@ _LARGEST_VALUE = 20.0  # so that they cannot run away, though they have no targe
 _HELD_PRIZE = 1.5 * RETURN_RANGE  # above every scaled return that counts in full
 _SPREAD_RATE = 0.002  # of the running mean, for each update
 _INFORMATIVE = 0.3  # the spread of scaled values at which the explorer stops
+_BEYOND_DOUBT = 0.45  # where rewards are only small costs, a young critic's errors spread values up to 0.35
 _FADE_FROM, _FADE_TO = 0.5, 0.8  # shares of the schedule, so that any run ends on the algorithm's own actions
 
 
@@ -138,15 +139,16 @@ def next_spread(spread: Array, values: Array, weight: Array, scaled: bool) -> Ar
     """Move the running `spread` [objectives] toward the mean absolute deviation of `values` [B, objectives].
 
     Values may be flat because the task is solved. So it falls only while a few states stand above the
-    rest, as they do when a prize has been seen and then lost. Unless returns are `scaled` already, it is
-    as if the largest value were RETURN_RANGE.
+    rest, as they do when a prize has been seen and then lost, or while it is a doubtful one among costs.
+    Unless returns are `scaled` already, it is as if the largest value were RETURN_RANGE.
     """
     values = select(weight > 0, values)
     if not scaled:
         values *= RETURN_RANGE / jnp.maximum(jnp.abs(values).max(0), 1e-6)
-    deviations = values - _mean(values, weight)
+    mean = _mean(values, weight)
+    deviations = values - mean
     change = jnp.minimum(_mean(jnp.abs(deviations), weight), 2 * _INFORMATIVE) - spread
-    may_fall = _mean(deviations**3, weight) > 0
+    may_fall = (_mean(deviations**3, weight) > 0) | ((mean < 0) & (spread < _BEYOND_DOUBT))
     return spread + _SPREAD_RATE * jnp.where(may_fall, change, jnp.maximum(change, 0))
 
 
