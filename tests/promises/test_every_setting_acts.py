@@ -145,7 +145,7 @@ LEARNING = [
             "noise": 0.9,
             "target_noise": 0.9,
             "target_noise_clip": 0.9,
-            "action_gradient_clip": 3,
+            "action_gradient_clip": 1e-4,
             "saturation_penalty": 0.9,
         },
     ),
@@ -390,7 +390,7 @@ def test_a_setting_of_learning_changes_what_is_learnt(case, changes):
 
 
 ABOUT_ACTIONS = {
-    **{"noise": 0.9, "noise_correlation": 0.5, "target_noise": 0.9, "action_gradient_clip": 3},
+    **{"noise": 0.9, "noise_correlation": 0.5, "target_noise": 0.9, "action_gradient_clip": 1e-4},
     **{"saturation_penalty": 0.9, "target_entropy": 0.5, "target_entropy_share": 0.1},
     **{"initial_stddev": 0.5, "stddev_range": (0.2, 1), "squashed": False, "mirrored": False},
     **{"epsilon_mean": 0.5, "epsilon_stddev": 0.5, "epsilon_discrete": 0.5},
