@@ -26,7 +26,7 @@ logger = logging.getLogger("tandem")
 _DISCRETE_GAMMA = 0.99
 # With less, the mean of a one-dimensional action may drift to where tanh is flat, and stay there.
 _SUMMED_PRIOR_WEIGHT = 0.3
-# Without it, learning slows as weights grow, and a walker often keeps the first gait that it finds.
+# Without it, a walker more often settles on a poor gait.
 _WEIGHT_DECAY = 0.2
 # With less, PPO settles on a choice before it has tried the values that suit the others.
 _MIXED_ENTROPY_WEIGHT = 0.05
