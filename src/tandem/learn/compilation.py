@@ -12,6 +12,7 @@ import jax
 
 from tandem.errors import UsageError
 from tandem.learn.devices import on_every_device, on_one_cpu
+from tandem.ops.unrolled_draws import with_unrolled_draws
 from tandem.ops.xla import float32_products, options_for_updates
 from tandem.settings.common import Settings
 from tandem.trees import by_name
@@ -102,7 +103,7 @@ class Compiled:
         Compiled.total_traces += 1
         # Threefry, so that a policy acts in a program that has chosen another.
         with jax.default_prng_impl(_THREEFRY), float32_products():
-            return self._function(*args)
+            return (with_unrolled_draws(self._function) if self._updates else self._function)(*args)
 
 
 class SharedPrograms:

@@ -76,7 +76,7 @@ class Cell(eqx.Module):
         return jnp.concatenate([jax.nn.sigmoid(show) * jnp.tanh(cell), cell], -1)
 
 
-_Saved = tuple[Cell, Array, Array, Array, Array, list[Array]]
+_Saved = tuple[Cell, Array, Array, Array, list[Array]]
 
 
 @jax.custom_vjp
@@ -87,22 +87,23 @@ def _memories(cell: Cell, inputs: Array, first: Array, memory: Array) -> Array:
 def _forward(cell: Cell, inputs: Array, first: Array, memory: Array) -> tuple[Array, _Saved]:
     def step(memory: Array, now: tuple[list[Array], Array]) -> tuple[Array, Tree]:
         products, cleared = now
-        memory = select(~cleared, memory)
+        before = select(~cleared, memory)
         # Added before the scan, the bias would cost another pass over the whole sequence.
-        preactivations = cell._preactivations(cell._biased(cell.read, products), memory)
-        memory = cell._advance(preactivations, memory)
-        return memory, (memory, preactivations)
+        preactivations = cell._preactivations(cell._biased(cell.read, products), before)
+        memory = cell._advance(preactivations, before)
+        return memory, (memory, before, preactivations)
 
-    _, (memories, preactivations) = jax.lax.scan(step, memory, (cell._products(cell.read, inputs), first))
-    return memories, (cell, inputs, first, memory, memories, preactivations)
+    steps = cell._products(cell.read, inputs), first
+    _, (memories, before, preactivations) = jax.lax.scan(step, memory, steps)
+    # Made again from `memories`, `before` would be cleared one element at a time, inside its transpose.
+    return memories, (cell, inputs, first, before, preactivations)
 
 
 def _backward(saved: _Saved, cotangents: Array) -> tuple[Cell, Array, None, Array]:
     """Backpropagation through time, with the weights' gradients taken once rather than at every step."""
-    cell, inputs, first, memory, memories, preactivations = saved
-    before = select(~first, jnp.concatenate([memory[None], memories[:-1]]))
+    cell, inputs, first, before, preactivations = saved
     # Preactivations are affine in the memory, so any point will do.
-    read = cell.gates(inputs[0])
+    read, memory = cell.gates(inputs[0]), before[0]
     _, to_memory = jax.vjp(lambda memory: cell._preactivations(read, memory), memory)
 
     def step(later: Array, now: Tree) -> Tree:

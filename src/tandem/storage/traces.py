@@ -14,6 +14,7 @@ from jax.tree_util import PyTreeDef
 from tandem.errors import RunError
 from tandem.learn.cycle import Cycle
 from tandem.learn.devices import on_one_cpu
+from tandem.ops.unrolled_draws import with_unrolled_draws
 from tandem.storage.code_digest import code_digest
 from tandem.storage.compilation_cache import TRACE_SUFFIX, cache_folder, packed, unpacked
 from tandem.storage.files import write_whole
@@ -66,7 +67,7 @@ def _trace(function: Callable[..., Tree], structure: PyTreeDef, leaves: list[Arr
         return results
 
     types = [jax.ShapeDtypeStruct(t.shape, t.dtype, weak_type=t.weak_type) for t in map(jax.typeof, leaves)]
-    exported = jax.export.export(jax.jit(flat))(*types)
+    exported = jax.export.export(jax.jit(with_unrolled_draws(flat)))(*types)
     return packed(pickle.dumps((exported.serialize(), outputs[0])))
 
 

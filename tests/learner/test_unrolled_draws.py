@@ -1,0 +1,55 @@
+import jax
+import numpy as np
+import pytest
+
+from tandem.ops import unrolled_draws
+from tandem.ops.unrolled_draws import with_unrolled_draws
+
+KEY = np.array([7, 2**32 - 1], np.uint32)
+pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="other platforms have no such loops")
+
+
+def draws(key):
+    """As environments draw: under vmap, in a branch, and with JAX's own jitted functions."""
+    keys = jax.random.split(jax.random.fold_in(key, 3), 5)
+    bits = jax.vmap(lambda key: jax.random.bits(key, (3, 7)))(keys)
+    index = jax.lax.cond(
+        key[0] > 0, lambda: jax.random.randint(key, (100,), 0, 9), lambda: np.zeros(100, "i")
+    )
+    return {"bits": bits, "index": index}
+
+
+def has_loops(function):
+    return "stablehlo.while" in jax.jit(function).lower(KEY).as_text()
+
+
+def test_the_bits_are_the_same_without_loops():
+    assert not has_loops(with_unrolled_draws(draws))
+    np.testing.assert_equal(*jax.device_get([jax.jit(f)(KEY) for f in (with_unrolled_draws(draws), draws)]))
+
+
+def test_other_functions_compile_as_they_did():
+    jax.jit(with_unrolled_draws(draws))(KEY)
+    assert has_loops(lambda key: draws(key))
+
+
+def test_callbacks_keep_their_order():
+    calls = []
+
+    def noted(key):
+        for number in range(3):
+            jax.debug.callback(lambda n: calls.append(int(n)), number, ordered=True)
+        return draws(key)
+
+    jax.block_until_ready(jax.jit(with_unrolled_draws(noted))(KEY))
+    jax.effects_barrier()
+    assert calls == [0, 1, 2]
+
+
+def test_a_jax_that_lowers_otherwise_keeps_its_loops(monkeypatch):
+    def changed(*args, **kwargs):
+        raise TypeError("unexpected keyword argument")
+
+    monkeypatch.setattr(unrolled_draws, "_lower_with", changed)
+    monkeypatch.setattr(unrolled_draws, "_is_possible", unrolled_draws._is_possible.__wrapped__)
+    assert has_loops(with_unrolled_draws(draws))
