@@ -38,7 +38,8 @@ CASES = {
 FIRST_DEFAULTS = {
     "mpo": (
         tandem.MPO,
-        {"critics": 2, "layer_norm": "first", "pessimism": "always", "novelty": 0, "weight_decay": 0},
+        {"critics": 2, "layer_norm": "first", "pessimism": "always", "novelty": 0, "weight_decay": 0}
+        | {"td_lambda": 1, "prior_stddev": 1},
     ),
     "sac": (tandem.SAC, {"novelty": 0}),
 }

@@ -102,6 +102,7 @@ LEARNING = [
             **{
                 "stddev_range": (0.2, 1),
                 "prior_weight": 0.5,
+                "prior_stddev": 1.5,
                 "temperature": "learnt",
                 "multipliers": "softplus",
             },
@@ -162,6 +163,8 @@ LEARNING = [
     (("mpo", "choice", {}), {"pessimism": "always"}),
     (("td3", "box", {}), {"recency": 1.0, "weight_decay": 0.5}),
     (("qmix", "team", {}), {"weight_decay": 0.5}),
+    (("sac", "box", {"n_step": 3}), {"td_lambda": 0.5}),
+    (("qmix", "team", {"n_step": 3}), {"td_lambda": 0.5}),
     (("ppo", "box", {"rollout_length": 16}), {"weight_decay": 0.5}),
     (("maddpg", "movers", {}), {"recency": 1.0}),
     (("dqn", "float64", {}), {"double_precision": False}),
@@ -393,7 +396,7 @@ ABOUT_ACTIONS = {
     **{"noise": 0.9, "noise_correlation": 0.5, "target_noise": 0.9, "action_gradient_clip": 1e-4},
     **{"saturation_penalty": 0.9, "target_entropy": 0.5, "target_entropy_share": 0.1},
     **{"initial_stddev": 0.5, "stddev_range": (0.2, 1), "squashed": False, "mirrored": False},
-    **{"epsilon_mean": 0.5, "epsilon_stddev": 0.5, "epsilon_discrete": 0.5},
+    **{"epsilon_mean": 0.5, "epsilon_stddev": 0.5, "epsilon_discrete": 0.5, "prior_stddev": 1.5},
     **{"action_samples": 6, "per_dimension": False},
 }
 

@@ -203,6 +203,19 @@ def test_worked_returns_at_a_time_limit_and_a_termination(discount, expected):
     assert batch.reward.tolist() == [3, 6, 8, 8] and batch.discount.tolist() == expected
 
 
+@pytest.mark.parametrize(
+    ("td_lambda", "shares"), [(0.0, [1, 0, 0]), (0.5, [0.5, 0.25, 0.25]), (1.0, [0, 0, 1])]
+)
+def test_returns_of_drawn_lengths_are_whole_and_weighed_as_in_a_lambda_return(td_lambda, shares):
+    model = Model().extend(played([["step"] * COLUMNS] * 6))
+    start = np.zeros(4000, int)
+    batch = view(n_step=3, td_lambda=td_lambda).read(model.ring, start, start, GAMMA, length_key=KEY)
+    rows = rows_of(jax.device_get(batch))
+    counts = [rows.count(model.transition(0, 0, n_step)) for n_step in (1, 2, 3)]
+    assert sum(counts) == len(start)
+    np.testing.assert_allclose(np.divide(counts, len(start)), shares, atol=0.03)
+
+
 def test_priorities_over_fourteen_orders_of_magnitude_in_a_part_full_ring():
     model = Model(length=500).extend(played([["step"] * COLUMNS] * 100))
     position, column = np.array(sorted(model.starts())).T

@@ -8,6 +8,7 @@ from resumable import REPLAY, TINY, Drift
 
 import tandem
 from tandem.builder.recipe import Recipe
+from tandem.learn.live import with_changes
 from tandem.spaces.description import EnvSpaces
 from tandem.storage.folder import RunFolder
 from tandem.training.task_defaults import with_task_defaults
@@ -116,6 +117,40 @@ def test_fast_mpo_pulls_harder_toward_a_broad_policy_when_the_action_has_few_dim
 
 
 @pytest.mark.parametrize(
+    ("dimensions", "given", "stddev", "td_lambda"),
+    [
+        (3, {}, 1, 1),
+        (6, {}, 1.41, 0.6),
+        (12, {}, 1.5, 0.6),
+        (6, {"n_step": 5}, 1.41, 1),
+        (6, {"n_step": 1}, 1.41, 1),
+        (6, {"prior_weight": 0.0}, 1, 0.6),
+        (6, {"stddev_range": (0.1, 0.9)}, 1, 0.6),
+        (6, {"squashed": False}, 1, 0.6),
+        (6, EFFICIENT, 1, 1),
+    ],
+    ids=str,
+)
+def test_many_dimensions_get_a_broader_prior_and_shorter_returns(dimensions, given, stddev, td_lambda):
+    spaces = EnvSpaces.single(BOX, Box(-1, 1, (dimensions,)))
+    settings = with_task_defaults(Recipe.of("mpo", given), spaces).settings
+    assert (settings.prior_stddev, settings.td_lambda) == (stddev, td_lambda)
+
+
+@pytest.mark.parametrize("algorithm", ["td3", "qmix"])
+def test_td_lambda_is_refused_with_one_step_returns(algorithm):
+    with pytest.raises(tandem.UsageError, match="n_step=2 or more"):
+        Recipe.of(algorithm, {"td_lambda": 0.5, "n_step": 1})
+
+
+def test_a_prior_with_no_weight_is_pointed_out_but_a_callback_may_turn_it_off():
+    assert "prior_weight=0" in tandem.MPO(prior_stddev=2, prior_weight=0).cautions(False)[0]
+    settings = with_task_defaults(Recipe.of("mpo"), EnvSpaces.single(BOX, Box(-1, 1, (6,)))).settings
+    assert not settings.cautions(False)
+    assert with_changes(settings, {"prior_weight": 0}).prior_stddev == settings.prior_stddev
+
+
+@pytest.mark.parametrize(
     ("observation", "action", "given", "decay"),
     [
         (BOX, BOX, {}, 0.2),
@@ -185,7 +220,7 @@ def test_mpo_replays_newer_rows_more_with_discrete_actions(given, recent):
     assert ("recency" in tuned_values(action=Discrete(2), **given)) == recent
 
 
-@pytest.mark.parametrize("action", [BOX, Discrete(2)], ids=["continuous", "discrete"])
+@pytest.mark.parametrize("action", [BOX, Box(-1, 1, (6,)), Discrete(2)], ids=str)
 def test_an_agent_replays_evenly_and_keeps_the_first_releases_networks(action):
     tandem.Agent("mpo", BOX, action, out="run", buffer_size=2000, hidden=(8,)).save()
     assert [RunFolder("run").settings()[name] for name in (*FAST, "recency", "prior_weight")] == [
@@ -194,7 +229,8 @@ def test_an_agent_replays_evenly_and_keeps_the_first_releases_networks(action):
         0,
         0.1,
     ]
-    assert RunFolder("run").settings()["weight_decay"] == 0
+    stored = RunFolder("run").settings()
+    assert (stored["weight_decay"], stored["prior_stddev"], stored["td_lambda"]) == (0, 1, 1)
 
 
 def test_recency_is_refused_beside_priorities():

@@ -93,7 +93,7 @@ class Agent:
         spaces = start.spaces_to_train_for(
             earlier, spaces_of(observation_space, action_space, recipe.settings), recipe.settings
         )
-        self._recipe = recipe = with_task_defaults(recipe, spaces)
+        self._recipe = recipe = with_task_defaults(recipe, spaces, tuned_mpo=False)
         self._actor = actor = recipe.assemble(spaces)
         cycle = Cycle(actor, 1)
         fresh = not (earlier and earlier.checkpoint_steps())

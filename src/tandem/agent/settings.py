@@ -61,9 +61,6 @@ def with_fixed_networks(recipe: Recipe, action_space: object) -> Recipe:
     if isinstance(settings, MPO | SAC) and settings.preset != "reference":
         defaults |= {"critics": 2, "critic": settings.critic, "layer_norm": settings.layer_norm}
         defaults["recency"] = 0.0  # an agent may be handed logs, whose order means nothing
-    if isinstance(settings, MPO):
-        # The values that a run takes for these were tuned with other networks.
-        defaults |= {"prior_weight": settings.prior_weight, "weight_decay": settings.weight_decay}
     return recipe.with_settings(**defaults | network_defaults(recipe) | settings.given)
 
 

@@ -76,7 +76,9 @@ class Fit(NamedTuple):
     metrics: Metrics  # each [B]
 
 
-def _fits(policy: PolicyOutput, e_step: EStep, weights: Array, shares: Array) -> Iterator[Fit]:
+def _fits(
+    policy: PolicyOutput, e_step: EStep, weights: Array, shares: Array, broad: Gaussian
+) -> Iterator[Fit]:
     target, actions = e_step.policy, e_step.actions
     if isinstance(policy, Categorical) and isinstance(target, Categorical):
         fitted = mpo.fit_categorical(policy, target, weights, shares)
@@ -90,7 +92,7 @@ def _fits(policy: PolicyOutput, e_step: EStep, weights: Array, shares: Array) ->
     gaussian, target_gaussian = gaussian_of(policy), gaussian_of(target)
     if gaussian is not None and target_gaussian is not None:
         fitted = mpo.fit_gaussian(gaussian, target_gaussian, actions, weights, shares)
-        from_broad = gaussian.kl_by_dimension(Gaussian(jnp.zeros(()), jnp.ones(()))).sum(-1)
+        from_broad = gaussian.kl_by_dimension(broad).sum(-1)
         yield Fit(*fitted, from_broad, {"policy/stddev": gaussian.stddev.mean(-1)})
 
 
@@ -329,7 +331,8 @@ class MPOLosses:
         weights, temperature_loss, metrics = self._weigh_actions(team, e_step, models, shares, context)
         loss = temperature_loss
         kls: dict[str, Array] = {}
-        for fit in _fits(policy, e_step, weights, shares):
+        broad = Gaussian(jnp.zeros(()), jnp.full((), self.settings.prior_stddev, jnp.float32))
+        for fit in _fits(policy, e_step, weights, shares, broad):
             loss = fit.loss + loss + context.settings.prior_weight * batch.mean(fit.from_broad)
             kls |= fit.kls
             metrics |= {name: batch.mean(values) for name, values in fit.metrics.items()}

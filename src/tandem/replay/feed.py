@@ -17,7 +17,7 @@ from tandem.replay.priorities import Priorities
 from tandem.replay.ring import Ring
 from tandem.replay.views import View
 from tandem.settings.common import OffPolicy, OnPolicy
-from tandem.settings.mixins import SmoothnessSettings
+from tandem.settings.mixins import ReturnSettings, SmoothnessSettings
 from tandem.spaces.spec import own_gammas
 from tandem.types import Array, Batch, Key, RawStep, Row
 
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from tandem.learn.learner import NonTrainable
 
 _DEFAULT_ROWS, _DEFAULT_BYTES = 1_000_000, 2e9
-_GOALS, _PREFERENCES = 2**29, 2**27  # random streams that no other draw uses
+_GOALS, _PREFERENCES, _LENGTHS = 2**29, 2**27, 2**26  # random streams that no other draw uses
 
 
 class Store(NamedTuple):
@@ -112,6 +112,7 @@ class ReplayFeed(Feed):
             actor.codec,
             settings.frame_stack,
             settings.n_step,
+            settings.td_lambda if isinstance(settings, ReturnSettings) else 1.0,
             with_successor=smoothed and settings.n_step > 1,
             gammas=own_gammas(actor.interface.spec),
         )
@@ -158,7 +159,8 @@ class ReplayFeed(Feed):
         )
         preference_key = None if ring.rows.carry.preference is None else offset_key(key, _PREFERENCES, 0)
         gamma, bounds = non_trainable.live["gamma"], non_trainable.reward_bounds
-        return self.view.read(ring, start, column, gamma, bounds, goals, preference_key)
+        length_key = offset_key(key, _LENGTHS, 0)
+        return self.view.read(ring, start, column, gamma, bounds, goals, preference_key, length_key)
 
     def reprioritize(
         self, store: Store, sample: Sample, errors: Array | None, non_trainable: NonTrainable

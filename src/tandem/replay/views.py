@@ -8,6 +8,7 @@ from typing import Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from tandem.ops.values import gamma_of_each, held, inner_discounts, n_step_return
 from tandem.replay.hindsight import Relabelling
@@ -31,6 +32,7 @@ class View:
     stacker: Stacker
     frames: int = 1  # in each stacked observation. Replay holds each frame once, in its own row
     n_step: int = 1
+    td_lambda: float = 1.0  # the chance that a return takes in one more step
     length: int = 1  # transitions in a row
     burn_in: int = 0
     with_history: bool = False
@@ -51,13 +53,14 @@ class View:
         bounds: Tree = None,
         goals: Relabelling | None = None,
         preference_key: Key | None = None,
+        length_key: Key | None = None,
     ) -> Batch[RawStep]:
         """`length` transitions from each of W starts, as W × length rows, one sequence after another.
 
         A sequence may run on into the next episode; a return never does. Rows that start no transition,
         or whose earlier frames have been overwritten, have weight 0. Each reward is held to `bounds`:
         "reward", and "teams" for agents' own. `goals` replace the stored ones, before frames and returns.
-        With a `preference_key`, each row gets a preference.
+        With a `preference_key`, each row gets a preference. A `length_key` draws where returns end.
         """
         position = (start[:, None] + jnp.arange(self.length)).ravel()
         columns = jnp.repeat(column, self.length)
@@ -68,6 +71,11 @@ class View:
         counted = ring.starts_transition(origins, columns)
         if self.frames > 1:
             counted &= self._has_frames(ring, position, columns)
+        if length_key is not None and self.td_lambda < 1:
+            # On average, the λ-return of Peng and Williams 1996, Incremental Multi-Step Q-Learning, cut off
+            # at n steps. Drawn, it needs the value of one state rather than of n.
+            chances = self.td_lambda ** np.arange(self.n_step, dtype=np.float32)
+            counted &= jax.random.uniform(length_key, position.shape) < chances[:, None]
         preference = episode_start = None
         if preference_key is not None:
             preference, played = relabel(ring, position, columns, preference_key)

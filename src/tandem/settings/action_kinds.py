@@ -6,7 +6,7 @@ from tandem.settings.common import Settings, Task
 
 _CONTINUOUS = (
     *("noise", "noise_correlation", "target_noise", "target_noise_clip", "target_entropy"),
-    *("initial_stddev", "stddev_range", "squashed", "mirrored"),
+    *("initial_stddev", "stddev_range", "prior_stddev", "squashed", "mirrored"),
     *("epsilon_mean", "epsilon_stddev", "epsilon_penalty"),
 )
 _DISCRETE = ("epsilon_discrete", "target_entropy_share")

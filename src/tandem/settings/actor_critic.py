@@ -9,7 +9,13 @@ import msgspec
 
 from tandem.errors import UsageError
 from tandem.settings.common import OffPolicy, Widths
-from tandem.settings.mixins import DecaySettings, LogSettings, NoveltySettings, SmoothnessSettings
+from tandem.settings.mixins import (
+    DecaySettings,
+    LogSettings,
+    NoveltySettings,
+    ReturnSettings,
+    SmoothnessSettings,
+)
 from tandem.settings.schema import Count, NonNegative, Positive, setting
 
 # What no published version of these algorithms has.
@@ -55,7 +61,7 @@ ONE_CRITIC: dict[str, object] = {"critics": 1}
 ONE_STEP: dict[str, object] = {"n_step": 1, "noise_correlation": 0.0, "learning_starts": 5000, "tau": 0.05}
 
 
-class ActorCritic(DecaySettings, LogSettings, SmoothnessSettings, NoveltySettings, OffPolicy):
+class ActorCritic(DecaySettings, ReturnSettings, LogSettings, SmoothnessSettings, NoveltySettings, OffPolicy):
     """What the families with a policy and a Q-function share."""
 
     critic: Literal["scalar", "categorical", "mixture"] = setting("scalar", "What the critic predicts.")
@@ -112,6 +118,7 @@ class ActorCritic(DecaySettings, LogSettings, SmoothnessSettings, NoveltySetting
 
     def validate(self) -> None:
         super().validate()
+        self.refuse_without(self.n_step > 1, "n_step=2 or more", "td_lambda")
         self.refuse_without(self.critic == "categorical", "critic='categorical'", "atoms", "support")
         mixture = ("mixture_components", "mixture_samples", "mixture_scale")
         self.refuse_without(self.critic == "mixture", "critic='mixture'", *mixture)

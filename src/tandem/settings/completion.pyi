@@ -106,6 +106,8 @@ class DDPG(ddpg.DDPG):
         buffer_size (int | None, default None): Replay's capacity in rows; by default a million, or as
             many as fit in 2 GB.
         n_step (int, default 3): Rewards summed before bootstrapping.
+        td_lambda (float, default 1.0): The chance that a replayed return takes in one more reward, up
+            to `n_step` of them.
         learning_starts (int, default 1000): Steps of random actions before learning.
         updates_per_decision (float, default 0.5): Updates for each decision, e.g. 0.125.
         update_every (int, default 64): Decisions between bursts of updates (per worker, with workers).
@@ -233,6 +235,7 @@ class DDPG(ddpg.DDPG):
         start_from: str | None = None,
         buffer_size: int | None = None,
         n_step: int = 3,
+        td_lambda: float = 1.0,
         learning_starts: int = 1000,
         updates_per_decision: float = 0.5,
         update_every: int = 64,
@@ -389,6 +392,8 @@ class MADDPG(maddpg.MADDPG):
         buffer_size (int | None, default None): Replay's capacity in rows; by default a million, or as
             many as fit in 2 GB.
         n_step (int, default 3): Rewards summed before bootstrapping.
+        td_lambda (float, default 1.0): The chance that a replayed return takes in one more reward, up
+            to `n_step` of them.
         learning_starts (int, default 1000): Steps of random actions before learning.
         updates_per_decision (float, default 0.125): Updates for each decision, e.g. 0.125.
         update_every (int, default 256): Decisions between bursts of updates (per worker, with workers).
@@ -524,6 +529,7 @@ class MADDPG(maddpg.MADDPG):
         start_from: str | None = None,
         buffer_size: int | None = None,
         n_step: int = 3,
+        td_lambda: float = 1.0,
         learning_starts: int = 1000,
         updates_per_decision: float = 0.125,
         update_every: int = 256,
@@ -650,6 +656,7 @@ class MPO(mpo.MPO):
         initial_stddev (float, default 0.8): The policy's first σ.
         stddev_range (tuple[float, float] | None, default (0.1, 1.5)): A floor and a cap for σ.
         prior_weight (float, default 0.1): The pull toward a broad policy (κ).
+        prior_stddev (float, default 1.0): That broad policy's σ, for continuous actions.
         temperature (Literal['solved', 'learnt'], default 'solved'): Solve for η on each batch, or learn
             it. One of: solved, learnt.
         multipliers (Literal['log', 'softplus', 'clipped'], default 'log'): How the KL multipliers move:
@@ -715,6 +722,8 @@ class MPO(mpo.MPO):
         buffer_size (int | None, default None): Replay's capacity in rows; by default a million, or as
             many as fit in 2 GB.
         n_step (int, default 3): Rewards summed before bootstrapping.
+        td_lambda (float, default 1.0): The chance that a replayed return takes in one more reward, up
+            to `n_step` of them.
         learning_starts (int, default 1000): Steps of random actions before learning.
         updates_per_decision (float, default 0.5): Updates for each decision, e.g. 0.125.
         update_every (int, default 64): Decisions between bursts of updates (per worker, with workers).
@@ -830,6 +839,7 @@ class MPO(mpo.MPO):
         initial_stddev: float = 0.8,
         stddev_range: tuple[float, float] | None = (0.1, 1.5),
         prior_weight: float = 0.1,
+        prior_stddev: float = 1.0,
         temperature: Literal["solved", "learnt"] = "solved",
         multipliers: Literal["log", "softplus", "clipped"] = "log",
         m_steps: int = 1,
@@ -872,6 +882,7 @@ class MPO(mpo.MPO):
         start_from: str | None = None,
         buffer_size: int | None = None,
         n_step: int = 3,
+        td_lambda: float = 1.0,
         learning_starts: int = 1000,
         updates_per_decision: float = 0.5,
         update_every: int = 64,
@@ -1254,6 +1265,8 @@ class QLearning(q_learning.QLearning):
         buffer_size (int | None, default None): Replay's capacity in rows; by default a million, or as
             many as fit in 2 GB.
         n_step (int, default 3): Rewards summed before bootstrapping.
+        td_lambda (float, default 1.0): The chance that a replayed return takes in one more reward, up
+            to `n_step` of them.
         learning_starts (int, default 1000): Steps of random actions before learning.
         updates_per_decision (float, default 0.125): Updates for each decision, e.g. 0.125.
         update_every (int, default 256): Decisions between bursts of updates (per worker, with workers).
@@ -1376,6 +1389,7 @@ class QLearning(q_learning.QLearning):
         start_from: str | None = None,
         buffer_size: int | None = None,
         n_step: int = 3,
+        td_lambda: float = 1.0,
         learning_starts: int = 1000,
         updates_per_decision: float = 0.125,
         update_every: int = 256,
@@ -1535,6 +1549,8 @@ class SAC(sac.SAC):
         buffer_size (int | None, default None): Replay's capacity in rows; by default a million, or as
             many as fit in 2 GB.
         n_step (int, default 3): Rewards summed before bootstrapping.
+        td_lambda (float, default 1.0): The chance that a replayed return takes in one more reward, up
+            to `n_step` of them.
         learning_starts (int, default 1000): Steps of random actions before learning.
         updates_per_decision (float, default 0.5): Updates for each decision, e.g. 0.125.
         update_every (int, default 64): Decisions between bursts of updates (per worker, with workers).
@@ -1671,6 +1687,7 @@ class SAC(sac.SAC):
         start_from: str | None = None,
         buffer_size: int | None = None,
         n_step: int = 3,
+        td_lambda: float = 1.0,
         learning_starts: int = 1000,
         updates_per_decision: float = 0.5,
         update_every: int = 64,

@@ -27,9 +27,9 @@ _TOPICS = {
     "encoder encoder_trained_by",
     "optimisation": "policy_lr critic_lr lr_schedule lr_final schedule_steps max_grad_norm clip_by "
     "weight_decay groups start_from",
-    "replay and updates": "buffer_size n_step learning_starts updates_per_decision update_every overlap tau "
-    "target_every recency prioritized priority_exponent importance_exponent sequence_length burn_in "
-    "hindsight demonstrations closeness",
+    "replay and updates": "buffer_size n_step td_lambda learning_starts updates_per_decision update_every "
+    "overlap tau target_every recency prioritized priority_exponent importance_exponent sequence_length "
+    "burn_in hindsight demonstrations closeness",
     "evaluation and logs": "eval_every eval_episodes eval_env best_metric info_keys info_sums log_every "
     "histograms trackers progress",
     "checkpoints": "checkpoint_every keep_checkpoints replay_episodes",

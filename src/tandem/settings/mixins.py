@@ -65,6 +65,14 @@ class DecaySettings(Schema):
     weight_decay: NonNegative = setting(0.0, "Each step shrinks weight matrices by this times the rate.")
 
 
+class ReturnSettings(Schema):
+    """Mixed into the settings of the built-in off-policy algorithms."""
+
+    td_lambda: Fraction = setting(
+        1.0, "The chance that a replayed return takes in one more reward, up to `n_step` of them."
+    )
+
+
 def weight_decay_of(settings: Schema) -> float:
     return settings.weight_decay if isinstance(settings, DecaySettings) else 0.0
 

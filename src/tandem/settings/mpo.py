@@ -66,6 +66,7 @@ class MPO(LimitSettings, ActorCritic, TeamCritics):
     initial_stddev: Positive = setting(0.8, "The policy's first σ.")
     stddev_range: tuple[Positive, Positive] | None = setting((0.1, 1.5), "A floor and a cap for σ.")
     prior_weight: NonNegative = setting(0.1, "The pull toward a broad policy (κ).", live=True)
+    prior_stddev: Positive = setting(1.0, "That broad policy's σ, for continuous actions.")
     temperature: Literal["solved", "learnt"] = setting("solved", "Solve for η on each batch, or learn it.")
     multipliers: Literal["log", "softplus", "clipped"] = setting(
         "log", "How the KL multipliers move: in log space, as published, or by clipped ascent (exact dual)."
@@ -195,6 +196,12 @@ class MPO(LimitSettings, ActorCritic, TeamCritics):
     @property
     def reads_global_state(self) -> bool:
         return self.critic_view == "global"
+
+    def cautions(self, several_agents: bool) -> list[str]:
+        warnings = super().cautions(several_agents)
+        if self.is_changed("prior_stddev") and not self.prior_weight:  # which is live, and may yet rise
+            warnings.append("'prior_stddev' has no effect while prior_weight=0: set that too.")
+        return warnings
 
     def misfit(self, task: Task) -> str | None:
         if self.multi_objective and task.several_agents:

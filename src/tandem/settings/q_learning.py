@@ -7,7 +7,7 @@ from typing import Literal
 
 from tandem.errors import UsageError
 from tandem.settings.common import OffPolicy, Task
-from tandem.settings.mixins import DecaySettings, LogSettings, NoveltySettings
+from tandem.settings.mixins import DecaySettings, LogSettings, NoveltySettings, ReturnSettings
 from tandem.settings.schema import Count, Fraction, NonNegative, setting
 from tandem.settings.teams import PLAIN, Teamwork, one_agents_preset
 
@@ -49,7 +49,7 @@ _PYMARL = PLAIN | {
 }
 
 
-class QLearning(DecaySettings, LogSettings, NoveltySettings, OffPolicy, Teamwork):
+class QLearning(DecaySettings, ReturnSettings, LogSettings, NoveltySettings, OffPolicy, Teamwork):
     """Double Q-learning: DQN for one agent; IQL, VDN and QMIX for several.
 
     Example:
@@ -136,6 +136,7 @@ class QLearning(DecaySettings, LogSettings, NoveltySettings, OffPolicy, Teamwork
 
     def validate(self) -> None:
         super().validate()
+        self.refuse_without(self.n_step > 1, "n_step=2 or more", "td_lambda")
         monotonic = ("mixer_width", "hypernet_width", "mixer_lr_share")
         self.refuse_without(self.mixer == "monotonic", "mixer='monotonic' (qmix)", *monotonic)
         if self.mixer != "none" and self.rewards != "team":

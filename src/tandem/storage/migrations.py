@@ -66,6 +66,8 @@ ADDED_SETTINGS: dict[str, object] = {
     "pessimism": "always",
     "recency": 0.0,
     "weight_decay": 0.0,
+    "td_lambda": 1.0,
+    "prior_stddev": 1.0,
     "action_range": None,
     "max_joint_actions": 65_536,
     "atari_preprocessing": False,

@@ -26,6 +26,10 @@ logger = logging.getLogger("tandem")
 _DISCRETE_GAMMA = 0.99
 # With less, the mean of a one-dimensional action may drift to where tanh is flat, and stay there.
 _SUMMED_PRIOR_WEIGHT = 0.3
+_FEW_DIMENSIONS = 3  # over which MPO's usual `prior_weight` sums to that
+_BROADEST_PRIOR = 1.5  # the usual cap on a policy's σ
+# With less, an action gets too little credit for a reward that comes two steps late.
+_TD_LAMBDA = 0.6
 # Without it, a walker more often settles on a poor gait.
 _WEIGHT_DECAY = 0.2
 # With less, PPO settles on a choice before it has tried the values that suit the others.
@@ -47,9 +51,12 @@ _NATURE_SMALLEST_SIDE = 36
 
 
 def with_task_defaults(
-    recipe: Recipe, spaces: EnvSpaces, implied: Mapping[str, object] | None = None
+    recipe: Recipe, spaces: EnvSpaces, implied: Mapping[str, object] | None = None, tuned_mpo: bool = True
 ) -> Recipe:
-    """`recipe`, changed only in settings that were left out. The environment's package `implied` some."""
+    """`recipe`, changed only in settings that were left out. The environment's package `implied` some.
+
+    `tuned_mpo` adds the values that were tuned together with other networks than an `Agent` must keep.
+    """
     settings, task = recipe.settings, spaces.task
     defaults = _action_defaults(recipe, spaces) | _image_defaults(recipe, spaces)
     defaults |= {name: value for name, value in (implied or {}).items() if hasattr(settings, name)}
@@ -72,7 +79,7 @@ def with_task_defaults(
             defaults["entropy_weight"] = _MIXED_ENTROPY_WEIGHT
         if task.unbounded and settings.action_range is None and not settings.adaptive_lr:
             defaults["target_kl"] = _UNBOUNDED_TARGET_KL
-    defaults |= _mpo_defaults(recipe, spaces) | log_defaults(recipe, spaces.logs)
+    defaults |= (_mpo_defaults(recipe, spaces) if tuned_mpo else {}) | log_defaults(recipe, spaces.logs)
     changes = {
         name: value
         for name, value in defaults.items()
@@ -108,7 +115,8 @@ def _mpo_defaults(recipe: Recipe, spaces: EnvSpaces) -> dict[str, object]:
     if settings.preset == "fast" and not settings.hindsight:
         if not task.continuous:
             return recency
-        return _fast_networks(settings) | _fast_prior(settings, spaces) | _fast_decay(settings, spaces)
+        networks = _fast_networks(settings) | _fast_decay(settings, spaces)
+        return networks | _fast_prior(settings, spaces) | _fast_returns(settings, spaces)
     if settings.preset == "sample-efficient" and task.continuous:
         return recency | ({"critic": "categorical"} if _may_be_categorical(settings) else {})
     return {}
@@ -121,14 +129,31 @@ def _fast_networks(settings: MPO) -> dict[str, object]:
 
 
 def _fast_prior(settings: MPO, spaces: EnvSpaces) -> dict[str, object]:
-    """The pull is summed over an action's dimensions, which share the E-step's one budget."""
-    from gymnasium.spaces import flatdim
+    """The pull on the mean, κ / σ², is summed over an action's dimensions, which share one KL budget.
 
+    That sum is held steady: by a stronger pull on few dimensions, and by a broader prior for many.
+    """
     if not settings.squashed or spaces.task.unbounded or settings.start_from is not None:
         return {}
+    dimensions = _action_dimensions(spaces)
+    if dimensions <= _FEW_DIMENSIONS:
+        return {"prior_weight": max(settings.prior_weight, _SUMMED_PRIOR_WEIGHT / dimensions)}
+    if settings.given.keys() & {"prior_weight", "stddev_range"}:  # the user has a breadth in mind
+        return {}
+    return {"prior_stddev": min(round(math.sqrt(dimensions / _FEW_DIMENSIONS), 2), _BROADEST_PRIOR)}
+
+
+def _fast_returns(settings: MPO, spaces: EnvSpaces) -> dict[str, object]:
+    """Each later step of a return adds every dimension's noise. Whoever sets `n_step` wants that many."""
+    noisy = _action_dimensions(spaces) > _FEW_DIMENSIONS
+    return {"td_lambda": _TD_LAMBDA} if noisy and "n_step" not in settings.given else {}
+
+
+def _action_dimensions(spaces: EnvSpaces) -> int:
+    from gymnasium.spaces import flatdim
+
     (agent,) = spaces.agents.values()
-    dimensions = flatdim(agent.action) or 1  # an empty action is refused later, by name
-    return {"prior_weight": max(settings.prior_weight, _SUMMED_PRIOR_WEIGHT / dimensions)}
+    return flatdim(agent.action) or 1  # an empty action is refused later, by name
 
 
 def _fast_decay(settings: MPO, spaces: EnvSpaces) -> dict[str, object]:
