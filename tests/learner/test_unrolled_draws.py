@@ -2,11 +2,12 @@ import jax
 import numpy as np
 import pytest
 
-from tandem.ops import unrolled_draws
-from tandem.ops.unrolled_draws import with_unrolled_draws
+from tandem.ops.unrolled_draws import LATEST_TRIED, with_unrolled_draws
 
 KEY = np.array([7, 2**32 - 1], np.uint32)
-pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="other platforms have no such loops")
+pytestmark = pytest.mark.skipif(
+    jax.default_backend() != "cpu" or jax.__version_info__ > LATEST_TRIED, reason="nothing is unrolled here"
+)
 
 
 def draws(key):
@@ -46,10 +47,6 @@ def test_callbacks_keep_their_order():
     assert calls == [0, 1, 2]
 
 
-def test_a_jax_that_lowers_otherwise_keeps_its_loops(monkeypatch):
-    def changed(*args, **kwargs):
-        raise TypeError("unexpected keyword argument")
-
-    monkeypatch.setattr(unrolled_draws, "_lower_with", changed)
-    monkeypatch.setattr(unrolled_draws, "_is_possible", unrolled_draws._is_possible.__wrapped__)
+def test_an_untried_jax_keeps_its_loops(monkeypatch):
+    monkeypatch.setattr(jax, "__version_info__", (99, 0, 0))
     assert has_loops(with_unrolled_draws(draws))
