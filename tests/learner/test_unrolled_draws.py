@@ -47,6 +47,13 @@ def test_callbacks_keep_their_order():
     assert calls == [0, 1, 2]
 
 
+def test_jaxs_own_ways_to_debug_still_work():
+    with jax.disable_jit():
+        assert jax.jit(with_unrolled_draws(lambda key: int(key[0])))(KEY) == 7
+    with jax.debug_nans(), pytest.raises(FloatingPointError):
+        jax.jit(with_unrolled_draws(lambda key: jax.numpy.log(jax.random.uniform(key) - 2)))(KEY)
+
+
 def test_an_untried_jax_keeps_its_loops(monkeypatch):
     monkeypatch.setattr(jax, "__version_info__", (99, 0, 0))
     assert has_loops(with_unrolled_draws(draws))

@@ -32,6 +32,8 @@ def with_unrolled_draws(function: Callable[..., T]) -> Callable[..., T]:
 
     @functools.wraps(function)
     def call(*args: Tree) -> T:
+        if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(args)):
+            return function(*args)  # as under `jax.disable_jit`, or when `jax.debug_nans` runs it again
         traced, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
         needed, _ = dce_jaxpr(traced.jaxpr, True, instantiate=True)
         run = functools.partial(jax.core.eval_jaxpr, needed, traced.consts)
